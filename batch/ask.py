@@ -95,7 +95,7 @@ class _Jobs(Observer):
         parent.desk.seen.outside()
         try:
             job = self._job(arguments, budget.left())
-            self.say(f"Running a job on {job.options.glob or job.sources[0].name}.")
+            self.say(f"Running a job on {', '.join(job.options.glob) or job.sources[0].name}.")
             with parent.seat.clock.paused():  # Its rows have deadlines of their own.
                 summary = await run_aside(job, self)
         except Refused as error:

@@ -99,7 +99,8 @@ class Job:
 
     def command(self, *flags):
         """The arguments that run it from the command line."""
-        return ["run", "in.csv", "-o", "out.csv", "-i", "Do it.", "--tools", "files", *flags]
+        instruction = [] if "-i" in flags else ["-i", "Do it."]
+        return ["run", "in.csv", "-o", "out.csv", *instruction, "--tools", "files", *flags]
 
     def start(self, *flags, **popen):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

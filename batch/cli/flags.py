@@ -2,13 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from functools import wraps
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from batch.job.options import Options, flag_of
+from batch.errors import Refused
+from batch.job.options import Options, as_flag, flag_of
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Command = Callable[..., None]
+# A second one may be meant as more of the same, so it must not replace the first in silence.
+_ONCE = ("instruction", "instruction_file", "summarize", "setup", "prepare")
 
 
 def with_job_flags(keys: Collection[str] = Options.model_fields.keys()) -> Callable[[Command], Command]:
@@ -17,11 +21,23 @@ def with_job_flags(keys: Collection[str] = Options.model_fields.keys()) -> Calla
     def decorate(command: Command) -> Command:
         own = [each for each in inspect.signature(command).parameters.values() if each.kind is not each.VAR_KEYWORD]
         flags = [_parameter(key) for key in keys if key != "csv_path"]
-        command.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in own + flags}
-        return command
+
+        @wraps(command)
+        def with_flags(**given: Any) -> None:
+            command(**given | {key: _only(key, given[key]) for key in _ONCE if given.get(key)})
+
+        with_flags.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in own + flags}
+        return with_flags
 
     return decorate
+
+
+def _only(key: str, values: list[str]) -> str:
+    if values[1:]:
+        how = "sh -c 'FIRST && SECOND'" if key in ("setup", "prepare") else "one text"
+        raise Refused(f"{as_flag(key)} is given {len(values)} times, and a job has one. Join them as {how}.")
+    return values[0]
 
 
 def _parameter(key: str) -> inspect.Parameter:
@@ -31,7 +47,8 @@ def _parameter(key: str) -> inspect.Parameter:
         kind = bool | None  # type: ignore[assignment]
         names = (f" /--no-{names[0][2:]}",) if field.default else names
     else:
-        kind = list[str] | None if get_origin(field.annotation) is list else str | None  # type: ignore[assignment]
+        repeats = get_origin(field.annotation) is list or key in _ONCE
+        kind = list[str] | None if repeats else str | None  # type: ignore[assignment]
     text = str(field.description)
     if field.default is True:
         text = f"Do not {text[0].lower()}{text[1:]}"

@@ -116,7 +116,7 @@ def _checked(arguments: Mapping[str, Any], tree: Tree) -> Layer:
                 _check_path(path, tree, _CLOSED)
     for key in ("where", "fail_if"):
         # Polars opens any file or URL that a subquery names, and its errors quote the header.
-        if re.search(r"(?is)\bfrom\b.*read_", checked.get(key, "")):
+        if re.search(r"(?is)\bfrom\b.*read_", " ".join(checked.get(key, ()))):
             raise Refused(f"{key} cannot read another table in a call. Write a condition on the row's own columns.")
     if checked.get("csv_path", STDIN).suffix.lower() == ".toml":
         raise Refused("A call cannot run a job file. Give a table as csv_path, or let the user run it with `run`.")

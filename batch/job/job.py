@@ -53,6 +53,7 @@ class Job:
     chosen: tuple[Layer, ...]  # The job file and the flags, which outrank a role.
     config: Config
     max_depth: int = 1
+    denied: tuple[str, ...] = ()  # Absolute paths and glob patterns that Codex's settings keep from workers.
     notices: list[str] = field(default_factory=list)  # What was ignored, and why. `role` adds those of a role.
 
     def definition(self, name: str) -> RoleDefinition:

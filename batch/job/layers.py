@@ -15,7 +15,7 @@ Layer = dict[str, Any]
 _ALTERNATIVES = (("csv_path", "glob"), ("instruction", "instruction_file"), ("output_schema", "fields"))
 _NEVER_EMPTY = (
     *("where", "id_column", "fail_if", "output_csv_path", "output_schema", "summarize", "base_url", "workspace"),
-    *("checkout", "fetch", "setup", "prepare", "check"),
+    *("checkout", "fetch", "setup", "prepare", "check", "glob", "reveal"),
 )
 STDIN = Path("-")
 
@@ -33,7 +33,7 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
 def layer(values: Mapping[str, Any], folder: Path, source: str | None) -> Layer:
     """Checked values, with paths made absolute from `folder`."""
     # Most often an unset shell variable, which must not quietly turn a filter, a gate or a check off.
-    if empty := [key for key in _NEVER_EMPTY if values.get(key) == ""]:
+    if empty := [key for key in _NEVER_EMPTY if _is_empty(values.get(key))]:
         raise Refused(f"{f'{source}: {empty[0]}' if source else as_flag(empty[0])} is empty. Give a value, or drop it.")
     checked = validated(values, source)
     for one, other in _ALTERNATIVES:
@@ -64,6 +64,10 @@ def merge(*lowest_first: Layer) -> Options:
         if values.get("sandbox_mode", "danger-full-access") != "danger-full-access":
             merged.pop("yolo", None)
     return Options.model_construct(**merged)
+
+
+def _is_empty(value: Any) -> bool:
+    return "" in value if isinstance(value, list | tuple) else value == ""
 
 
 def _anchored(value: Any, folder: Path) -> Any:

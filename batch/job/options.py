@@ -49,9 +49,9 @@ class Options(BaseModel):
     )
 
     csv_path: Path | None = option(None, INPUT, "", "The input: CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
-    glob: str | None = option(None, INPUT, "PATTERN", "In place of a table: one row a matching file, column `path`.")
+    glob: Words = option([], INPUT, "PATTERN", "In place of a table: one row a matching file, column `path`.")
     id_column: str | None = option(None, INPUT, "COLUMN", "The column that names each row.")
-    where: str | None = option(None, INPUT, "SQL", "Run only the rows that meet this condition.")
+    where: Words = option([], INPUT, "SQL", "Run only the rows that meet this condition.")
     only: Words = option([], INPUT, "ID", "Run only these item ids.")
     limit: int | None = option(None, INPUT, "N", "Run only the first N selected rows.", ge=0, le=_HUGE)
     allow_empty: bool = option(False, INPUT, "", "Count an input or a selection with no rows as success.")
@@ -73,7 +73,7 @@ class Options(BaseModel):
         None, OUTPUT, "FILE", "The table: .csv, .tsv, .jsonl, .parquet or .xlsx.", "-o", "--output"
     )
     export: Paths = option([], OUTPUT, "FILE", "Another file to write: any table format, .html, .md or .xml (JUnit).")
-    fail_if: str | None = option(None, OUTPUT, "SQL", "Exit with 1 if a completed row meets this condition.")
+    fail_if: Words = option([], OUTPUT, "SQL", "Exit with 1 if a completed row meets this condition.")
     summarize: str | None = option(None, OUTPUT, "TEXT", "What a parent agent should write in OUTPUT.summary.md.")
     escape_formulas: bool = option(True, OUTPUT, "", "Escape CSV and TSV cells that a spreadsheet would run.")
     force: bool = option(False, OUTPUT, "", "Replace an output that this job did not write, or that was edited.")
@@ -93,6 +93,7 @@ class Options(BaseModel):
     model: str = option("gpt-6.2-sol", MODEL, "NAME", "The model. `local` needs no key.", "-m", "--model", min_length=1)
     model_reasoning_effort: str | None = option(None, MODEL, "LEVEL", "Reasoning effort, such as low.", "--effort")
     base_url: str | None = option(None, MODEL, "URL", "The server. Otherwise OPENAI_BASE_URL, or OpenAI.")
+    api_key_env: str | None = option(None, MODEL, "NAME", "The variable that holds the key.", min_length=1)
     wire_api: Literal["responses", "chat"] | None = option(
         None, MODEL, "API", "responses (the default for OpenAI and Azure) or chat."
     )
@@ -111,6 +112,7 @@ class Options(BaseModel):
     network_access: bool = option(False, WORKERS, "", "Let sandboxed commands use the network.")
     apply: bool = option(True, WORKERS, "", "Apply edits to the workspace. If not, they are kept as patches.")
     allow: Words = option([], WORKERS, "PREFIX", "A command approved in advance, such as 'gh pr view'.")
+    reveal: Paths = option([], WORKERS, "PATH", "A file or folder that workers may read, though it is out of sight.")
     mcp: Words = option([], WORKERS, "SERVER", "A configured MCP server to give workers, beyond the role's own.")
     on_approval: Literal["ask", "fail", "abort", "deny"] | None = option(
         None, WORKERS, "POLICY", "ask (the default on a terminal), fail (elsewhere), abort or deny."
@@ -122,7 +124,7 @@ class Options(BaseModel):
     fetch: str | None = option(None, AROUND, "REMOTE", "Fetch that revision from this remote first.")
     setup: str | None = option(None, AROUND, "COMMAND", "A trusted command whose output goes to the worker.")
     prepare: str | None = option(None, AROUND, "COMMAND", "Readies the row's private copy: sandboxed, with network.")
-    check: str | None = option(None, AROUND, "COMMAND", "Must pass, in the sandbox, before a report is accepted.")
+    check: Words = option([], AROUND, "COMMAND", "Must pass, in the sandbox, before a report is accepted.")
 
     fresh: bool = option(False, AGAIN, "", "Run every selected row again.")
     keep_stale: bool = option(False, AGAIN, "", "Keep completed rows although what they were given has changed.")

@@ -15,6 +15,10 @@ def check_gate(sql: str, inputs: Sequence[str], schema: dict[str, Any]) -> None:
     Condition("--fail-if", sql, columns, untyped={f"result.{key}" for key, kind in kinds.items() if not kind})
 
 
+def any_of(conditions: Sequence[str]) -> str:
+    return conditions[0] if len(conditions) == 1 else " OR ".join(f"({condition})" for condition in conditions)
+
+
 def gated_rows(journal: Journal) -> Iterator[str]:
     """Their ids. A condition that is null counts: a missing value must not pass a gate."""
     if not (sql := journal.get("fail_if")) or not journal.value("SELECT 1 FROM rows WHERE status = 'completed'"):

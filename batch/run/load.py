@@ -27,10 +27,11 @@ def open_input(job: Job, tree: Tree) -> AbstractContextManager[Table]:
         return open_table(path, encoding=options.encoding, delimiter=options.delimiter, skip_rows=options.skip_rows)
     if options.encoding or options.delimiter or options.skip_rows:
         raise Refused("--encoding, --delimiter and --skip-rows describe a table, and --glob reads none. Drop them.")
-    pattern = tree.relative(options.glob) or options.glob
-    if pattern.startswith(("/", "../")):
-        raise Refused(f"The glob {pattern} is outside the workspace {tree.root}. Name its folder with --workspace.")
-    names = filter(matcher(pattern, any_depth=False), tree.files())
+    patterns = [tree.relative(pattern) or pattern for pattern in options.glob]
+    if outside := [pattern for pattern in patterns if pattern.startswith(("/", "../"))]:
+        raise Refused(f"The glob {outside[0]} is outside the workspace {tree.root}. Name its folder with --workspace.")
+    matchers = [matcher(pattern, any_depth=False) for pattern in patterns]
+    names = [name for name in tree.files() if any(matches(name) for matches in matchers)]
     rows = [[name] for name in names if os.path.isfile(os.path.join(tree.root, name))]
     if garbled := [name for (name,) in rows if name.encode(errors="replace").decode() != name]:
         raise Refused(f"The name of the file {garbled[0]!r} is not UTF-8. Rename it, or narrow the glob.")
@@ -99,8 +100,8 @@ def _select(journal: Journal, options: Options, columns: list[str]) -> None:
         journal.db.execute(
             "UPDATE rows SET selected = 0 WHERE item_id NOT IN (SELECT value FROM json_each(?))", [wanted]
         )
-    if options.where and columns:
-        condition = Condition("--where", options.where, [Column(name, "text") for name in columns])
+    for sql in options.where if columns else ():
+        condition = Condition("--where", sql, [Column(name, "text") for name in columns])
         for batch in batches(journal.db.execute("SELECT cells, idx FROM rows")):
             verdicts = condition.test(list(zip(*(orjson.loads(cells) for cells, _ in batch), strict=True)))
             unwanted = [(index,) for (_, index), verdict in zip(batch, verdicts, strict=True) if not verdict]

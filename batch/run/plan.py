@@ -14,7 +14,7 @@ from batch.job.job import Job
 from batch.job.roles import AUTO
 from batch.job.template import Template
 from batch.llm.prices import Prices
-from batch.run.gate import check_gate
+from batch.run.gate import any_of, check_gate
 from batch.run.journal import Journal
 from batch.run.load import load, open_input
 from batch.run.outputs import check_export, check_output, own_files, summary_path
@@ -89,9 +89,9 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
         # From the repository's root, or `git apply` would skip them without a word.
         journal.set("patch_prefix", "".join(ask_git(tree.root, "rev-parse", "--show-prefix") or []).strip("\n"))
     journal.set("summary_is_current", False)
-    journal.set("fail_if", options.fail_if)
-    if options.fail_if and table.columns:
-        check_gate(options.fail_if, table.columns, job.schema.document)
+    journal.set("fail_if", any_of(options.fail_if))
+    for condition in options.fail_if if table.columns else ():
+        check_gate(condition, table.columns, job.schema.document)
     writes = any(brief.terms.writes for brief in briefs.values())
     if briefs and not options.apply and not writes:
         raise Refused("--no-apply keeps edits as patches, and these workers cannot edit. Add --agent worker.")
@@ -149,5 +149,6 @@ def _why_empty(job: Job, total: int) -> str:
     if total:
         return f"None of the {total:,} rows is selected. Check --where, --only and --limit."
     if job.options.glob:
-        return f"No file in {job.workspace} matches {job.options.glob}. Check the pattern: ** matches any folders."
+        patterns = " or ".join(job.options.glob)
+        return f"No file in {job.workspace} matches {patterns}. Check the pattern: ** matches any folders."
     return "The input has no rows. Check the file, or the command that made it."

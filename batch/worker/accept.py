@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from batch.errors import ErrorKind, RowFailed, ToolError
 from batch.llm.endpoint import masked
+from batch.sandbox.policy import Command
 from batch.sandbox.workspace import Purpose
 from batch.text import keep_ends, one_line
 from batch.worker.agent import Agent
@@ -17,7 +18,8 @@ _MOST_DELETED = 20
 async def accept(agent: Agent, finished: Finished, *, applies: bool) -> None:
     """Raises ToolError to send the worker back to work."""
     changes, refused = await agent.desk.workspace.changes()
-    await _check(agent, finished.text)
+    for check in agent.desk.checks:
+        await _check(agent, replace(check, stdin=finished.text.encode()))
     deleted = [change.name for change in changes if change.after is None]
     if applies and len(deleted) > _MOST_DELETED:
         await agent.desk.approve(agent, Action(f"delete {len(deleted)} files: {', '.join(deleted[:20])}, ...", ""))
@@ -26,13 +28,11 @@ async def accept(agent: Agent, finished: Finished, *, applies: bool) -> None:
     agent.desk.changes = changes
 
 
-async def _check(agent: Agent, result_json: str) -> None:
+async def _check(agent: Agent, check: Command) -> None:
     desk = agent.desk
-    if desk.check is None:
-        return
     desk.transcript.step("check")
     await desk.seen.command(outside=agent.kit.role.options.network_access)
-    ran = await desk.workspace.run(replace(desk.check, stdin=result_json.encode()), Purpose.CHECK, desk.variables)
+    ran = await desk.workspace.run(check, Purpose.CHECK, desk.variables)
     ending = masked(ending_of(ran), desk.secrets)
     agent.record("check", text=ending)
     if ran.exit_code == 0:

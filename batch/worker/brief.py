@@ -30,10 +30,11 @@ class Brief(Outfit):
         tools = self.own_tools(job) + working_tools(job, role, self.depth)
         super().__init__(job, role, system_prompt(role, self.opening), tools, self.depth, shared)
         self.revision = Template(options.checkout, columns, "--checkout") if options.checkout else None
-        self.setup, self.prepare, self.check = (
+        self.setup, self.prepare = (
             CommandTemplate(text, columns, f"--{key}") if (text := getattr(options, key)) else None
-            for key in ("setup", "prepare", "check")
+            for key in ("setup", "prepare")
         )
+        self.check = [CommandTemplate(text, columns, "--check") for text in options.check]
         self.applies = options.apply and not options.checkout
         confined = options.sandbox_mode != "danger-full-access"
         self.terms = Terms(
@@ -73,7 +74,7 @@ class Brief(Outfit):
             "--no-apply": options.apply,
             # Applied edits are judged by nothing else, and must not count as made in another folder.
             "workspace": self.terms.writes and os.path.relpath(self.job.workspace, self.job.output.parent),
-            "check": options.check,
+            "check": options.check or None,
             "checkout": bool(self.revision),
             "setup": bool(self.setup),
             "tool definitions": [asdict(spec) for spec in self.prefix.tools if spec.name != REPORT],

@@ -51,7 +51,7 @@ class Desk:
     approve: Callable[["Agent", Action], Awaitable[None]]  # Returns only if the action is approved.
     turns_left: int  # For the worker and its subagents together.
     reopen: Callable[[], Awaitable[Workspace]] | None = None  # Gives a new view, of the files as they are by then.
-    check: Command | None = None
+    checks: list[Command] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)  # The row, for the job's own commands.
     attachments: dict[str, bytes] = field(default_factory=dict)  # Texts that `read_file` can open.
     failed_checks: int = 0

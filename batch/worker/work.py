@@ -34,7 +34,7 @@ async def work(agent: Agent, brief: Brief, cells: Sequence[str], gathered: str |
     never = brief.role.options.max_runtime_seconds * 2  # The row's own deadline ends these commands.
     if brief.check or brief.prepare:
         desk.variables = row_variables(brief.columns, cells)
-        desk.check = Command(brief.check.fill(cells), never) if brief.check else None
+        desk.checks = [Command(check.fill(cells), never) for check in brief.check]
     if gathered is not None:
         parts.append(_context(agent, masked(gathered, desk.secrets)))
     if brief.prepare:
