@@ -13,6 +13,7 @@ from batch.errors import ExitCode
 from batch.job.job import Job, resolve
 from batch.run.halt import Halt, Stop
 from batch.run.job import run_job
+from batch.run.journal import Journal
 from batch.run.observer import Observer
 from batch.run.summary import Summary
 
@@ -23,6 +24,9 @@ class _Logged(Observer):
 
     def preview(self, text: str) -> None:
         print(text, file=sys.stderr)
+
+    def summarized(self, summary: Summary, journal: Journal) -> Summary:
+        return summary.with_table_of(journal)
 
 
 def spawn_agents_on_csv(csv_path: Any = None, **options: Any) -> Summary:

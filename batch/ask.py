@@ -49,7 +49,7 @@ async def ask(prompt: str, flags: Mapping[str, Any], observer: Observer, halt: H
         jobs = _Jobs({**flags, "output_csv_path": None}, Path(scratch), observer)
 
         class Parent(Brief):
-            opening, depth, repeatable = _OPENING, 0, False  # Its jobs would be run, and applied, twice.
+            opening, depth, is_ask = _OPENING, 0, True
 
             def own_tools(self, job: Job) -> list[Tool]:
                 return [jobs.tool()]
@@ -92,7 +92,7 @@ class _Jobs(Observer):
             raise ToolError("A job would not see your own edits. Undo them, and give a table of yours as `rows`.")
         budget = parent.kit.model.budget
         budget.check()
-        parent.desk.seen.outside()
+        parent.desk.reads.outside()
         try:
             job = self._job(arguments, budget.left())
             self.say(f"Running a job on {', '.join(job.options.glob) or job.sources[0].name}.")

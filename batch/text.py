@@ -20,6 +20,10 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def digest_of_json(value: object) -> str:
+    return digest(ascii_json(value).encode())
+
+
 def encoding_of(data: bytes, most: int | None = None) -> str | None:
     """Judged by the first `most` bytes. None for data that is not text."""
     import chardet

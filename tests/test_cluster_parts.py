@@ -14,7 +14,7 @@ from batch.sandbox.changes import NEW_MODE, Change, File
 from batch.sandbox.tree import Tree
 from tests.conftest import write
 
-TEXT = File(b"x", NEW_MODE)
+TEXT = File.of(b"x", NEW_MODE)
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def _no_dask(monkeypatch):
 
 
 def link(target):
-    return File(target.encode(), stat.S_IFLNK)
+    return File.of(target.encode(), stat.S_IFLNK)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +65,8 @@ def test_workers_without_commands_stay_here_and_the_user_is_told(job, caplog):
         *((name, TEXT, False) for name in ("../a", "/a", "a/../../b", "a//b", "./a", "", "a\0")),
         *((name, TEXT, False) for name in (".git/config", "a/.GIT/x", ".codex/x", "out.csv", "in.csv", ".env")),
         (".git/HEAD", None, False),
-        ("a", File(b"", stat.S_IFREG | 0o4755), False),
-        ("a", File(b"", stat.S_IFIFO), False),
+        ("a", File.of(b"", stat.S_IFREG | 0o4755), False),
+        ("a", File.of(b"", stat.S_IFIFO), False),
         *(("link", link(target), False) for target in ("../a", "/", "new/../a", ".git", "out/a")),
     ],
 )

@@ -51,17 +51,6 @@ def test_the_worker_is_told_that_the_network_is_off_and_how_to_ask(job, server):
     assert "network is off" in server.requests[0].system and "require_escalated" in server.requests[0].system
 
 
-def test_a_row_that_ran_a_command_depends_on_the_whole_tree(job, server):
-    write(".gitignore", "ignored\n")
-    server.script = steps(run("true"), report())
-    job.run(tools="all")
-    write("ignored", "x")
-    job.input(2)
-    assert job.run(tools="all").reused_items == 1
-    write("other", "x")
-    assert job.run(tools="all").reused_items == 0
-
-
 def test_a_row_with_the_network_is_reused_only_to_finish_the_job(job, server):
     job.input(2)
     port = server.url.split(":")[2].removesuffix("/v1")
@@ -84,7 +73,7 @@ def test_setup_output_goes_to_the_worker_and_decides_reuse(job, server, home, mo
     assert server.requests[0].task.endswith("alpha from the user a\n")
     write(home / "b", "changed")
     job.run(setup=setup, only="row-1")
-    assert (job.column("status"), len(server.requests)) == (["completed", "pending"], 2)
+    assert (job.column("status"), len(server.requests)) == (["completed", "stale"], 2)
     assert (job.run(setup=setup).reused_items, len(server.requests)) == (1, 3)
 
 

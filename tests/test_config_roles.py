@@ -64,8 +64,8 @@ def test_what_a_role_omits_is_inherited_except_a_wider_sandbox(codex):
     write(codex / "agents/plain.toml", "")
     write(codex / "agents/auditor.toml", AUDITOR)
     plain = role("plain")
-    assert (plain.options.model, plain.options.sandbox_mode, plain.guidance) == ("usual", "read-only", "Be brief.")
-    assert role("auditor").guidance == ""
+    assert (plain.options.model, plain.options.sandbox_mode, str(plain.guidance)) == ("usual", "read-only", "Be brief.")
+    assert str(role("auditor").guidance) == ""
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -168,18 +168,18 @@ def test_agents_md_is_cut_at_its_cap_with_a_notice(codex):
     write(codex / "config.toml", "project_doc_max_bytes = 5")
     write("AGENTS.md", "éééé")
     job = resolved()
-    assert job.role("default").guidance.endswith("\néé") and "project_doc_max_bytes" in job.notices[0]
+    assert str(job.role("default").guidance).endswith("\néé") and "project_doc_max_bytes" in job.notices[0]
 
 
 def test_skills_are_listed_and_one_that_is_mentioned_is_included(codex, home):
     folders = {"a": ".agents/skills", "b": ".codex/skills", "c": home / ".agents/skills", "c-2": codex / "skills"}
     for name, folder in folders.items():
         skill(folder, name, f"Body of {name}.")
-    guidance = role(instruction="Use $c-2.").guidance
+    guidance = str(role(instruction="Use $c-2.").guidance)
     assert re.findall(r"About (.*)\.", guidance) == ["a", "b", "c"] and re.findall(r"Body of (.*)\.", guidance) == [
         "c-2"
     ]
-    assert role(instruction="Use $a.", tools="none").guidance == "The skill $a:\nBody of a."
+    assert str(role(instruction="Use $a.", tools="none").guidance) == "The skill $a:\nBody of a."
 
 
 def test_a_skill_can_be_hidden_by_name_or_path_and_preloaded_by_a_role(codex):
@@ -187,8 +187,8 @@ def test_a_skill_can_be_hidden_by_name_or_path_and_preloaded_by_a_role(codex):
     write(codex / "config.toml", '[[skills.config]]\nname = "a"\nenabled = false')
     write(codex / "agents/few.toml", f'[[skills.config]]\npath = "{paths[1]}"\nenabled = false')
     write(codex / "agents/ready.md", "---\nskills: c\n---")
-    assert [re.findall(r"About (.)", role(name).guidance) for name in ("default", "few")] == [["b", "c"], ["c"]]
-    assert "Step one." in role("ready").guidance
+    assert [re.findall(r"About (.)", str(role(name).guidance)) for name in ("default", "few")] == [["b", "c"], ["c"]]
+    assert "Step one." in str(role("ready").guidance)
 
 
 def test_a_worker_reads_a_skill_outside_the_workspace_and_a_change_to_it_is_noticed(job, server, codex):

@@ -98,7 +98,7 @@ def test_an_untrusted_project_may_set_models_limits_instructions_and_restriction
         ".codex/rules/a.rules", 'prefix_rule(pattern = ["rm"], decision = "forbidden")\nprefix_rule(pattern = ["ls"])'
     )
     default = role()
-    assert (default.options.model, default.options.max_concurrency, default.guidance) == ("ours", 2, "Be brief.")
+    assert (default.options.model, default.options.max_concurrency, str(default.guidance)) == ("ours", 2, "Be brief.")
     assert [rule.decision for rule in default.rules] == ["forbidden"]
 
 
@@ -120,9 +120,9 @@ def test_a_link_out_of_an_untrusted_project_is_not_followed(job, home, link):
     os.symlink(home / "elsewhere" / link, link)
     untrusted, trusted = resolved(), role(trust=True)
     default = untrusted.role("default")
-    assert (default.guidance, default.definition.instructions, default.attachments) == ("", "", {})
+    assert (str(default.guidance), default.definition.instructions, default.attachments) == ("", "", {})
     assert "link out of the project" in untrusted.notices[0]
-    assert "Private." in trusted.guidance + trusted.definition.instructions
+    assert "Private." in str(trusted.guidance) + trusted.definition.instructions
 
 
 def test_a_skills_other_files_cannot_be_links_out_either(job, home):
@@ -135,7 +135,7 @@ def test_a_skills_other_files_cannot_be_links_out_either(job, home):
 def test_a_link_inside_the_project_reaches_only_other_instructions(job, target, read):
     os.symlink(write(target, "Words."), "AGENTS.md")
     write(FILES[0], f'project_doc_fallback_filenames = ["{target}"]')
-    assert ("Words." in role().guidance) == read
+    assert ("Words." in str(role().guidance)) == read
 
 
 @pytest.mark.parametrize("target", ["{home}/private.md", "../../.env"])
@@ -174,4 +174,4 @@ def test_no_project_config_reads_nothing_of_the_project(job, server, codex):
 def test_a_pipe_in_place_of_a_file_is_not_waited_for(job):
     Path(".codex/agents").mkdir(parents=True)
     subprocess.run(["mkfifo", "AGENTS.md", *FILES], check=True)
-    assert role().guidance == ""
+    assert str(role().guidance) == ""

@@ -117,7 +117,7 @@ def test_a_folder_that_the_call_names_brings_no_configuration(work):
     write(work / "src/AGENTS.md", "Planted.")
     role = ask({"trust": True}, workspace="src").role("default")
     assert role.options.model != "planted"
-    assert "Planted" not in role.guidance
+    assert "Planted" not in str(role.guidance)
 
 
 @pytest.mark.parametrize("key", ["csv_path", "output_csv_path", "export", "instruction_file", "output_schema"])

@@ -137,13 +137,13 @@ def test_an_interrupted_fresh_run_continues(job, server):
     assert asked(server, job, fresh=True) == ["1", "2", "3"]
 
 
-def test_a_row_that_is_not_selected_keeps_only_a_good_result(job, server):
+def test_a_row_that_is_not_selected_shows_whether_its_result_is_still_good(job, server):
     job.input(2)
     job.run()
     job.run(only="row-1", fresh=True)
     assert job.column("status") == ["completed", "completed"]
     job.run(only="row-1", instruction="Other.")
-    assert job.column("status") == ["completed", "pending"]
+    assert job.column("status") == ["completed", "stale"]
 
 
 def test_an_edited_output_is_replaced_only_by_force(job, server):

@@ -235,11 +235,10 @@ def test_prepare_readies_the_copy_and_is_no_edit(job, server):
         job.run(agent=agent, tools="all", **options)
         assert "Exit code 0\nready" in server.requests[-1].task
         assert (job.results(), job.column("changed_files")) == ([{"output": "Exit code 0\nnew"}], [""])
-    assert job.run(agent="explorer", tools="all", prepare="true").reused_items == 1
     assert os.listdir("node_modules") == ["old"]
 
 
-def test_applied_rows_stand_until_they_are_reverted_or_checked_anew(job, server):
+def test_applied_rows_stand_until_they_are_reverted(job, server):
     job.input(3)
     write("counter", "0\n")
     server.script = steps(INCREMENT, report())
@@ -251,8 +250,6 @@ def test_applied_rows_stand_until_they_are_reverted_or_checked_anew(job, server)
     assert (job.run(**options).reused_items, Path("counter").read_text()) == (1, "3\n")
     write("counter", "0\n")
     assert (job.run(limit=1, **options).completed_items, job.run(**options).reused_items) == (1, 1)
-    assert (job.run(check="true", **options).reused_items, Path("counter").read_text()) == (0, "6\n")
-    assert job.run(**options).reused_items == 0  # Only the latest result counts.
 
 
 def test_the_jobs_own_edits_make_no_other_row_stale(job, server):
@@ -283,8 +280,9 @@ def test_applied_edits_do_not_count_for_another_workspace(job, server):
     assert Path("two/counter").read_text() == "11\n"
 
 
-def test_a_key_in_an_edited_file_does_not_stay_in_the_journal(job, server):
-    write("settings.py", f"KEY = '{KEY}'\nDEBUG = True\n" + "# filler\n" * 2000)
+def test_a_key_in_an_edited_file_is_in_no_transcript_or_report(job, server):
+    write("settings.py", f"KEY = '{KEY}'\nDEBUG = True\n")
     server.script = steps(edit("settings.py", "True", "False"), report())
     job.run(**WORKER)
-    assert "False" in Path("settings.py").read_text() and KEY.encode() not in Path("out.csv.journal").read_bytes()
+    shown = cli("show", "out.csv", "row-1").stdout
+    assert "+DEBUG = False" in shown and KEY not in shown and KEY in Path("settings.py").read_text()

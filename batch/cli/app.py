@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from batch.cli import reading, run, steering
+from batch.cli import edits, reading, run, steering
 from batch.cli.agents import agents
 from batch.cli.ask import ask
 from batch.cli.doctor import doctor
@@ -17,7 +17,7 @@ from batch.cli.watch import watch
 from batch.errors import ExitCode, Refused
 from batch.views import terminal
 
-RUN, LOOK, STEER, SET_UP = "Run", "Look at a job", "Steer a running job", "Set up"
+RUN, LOOK, EDITS, STEER, SET_UP = "Run", "Look at a job", "Edits", "Steer a running job", "Set up"
 _EXAMPLES = """
     spawn-agents run tickets.csv -i 'How urgent is this? {text}' --field urgency
     spawn-agents watch tickets.results.csv
@@ -64,6 +64,7 @@ _add(LOOK, reading.status, "spawn-agents status audit.csv")
 _add(LOOK, watch, "spawn-agents watch audit.csv")
 _add(LOOK, reading.show, "spawn-agents show audit.csv 41 --follow")
 _add(LOOK, reading.export, "spawn-agents export audit.csv report.html")
+_add(EDITS, edits.undo, "spawn-agents undo translated.csv src/tax.py")
 _add(STEER, steering.send, "spawn-agents send audit.csv 41 'Look at the migration too.'")
 _add(STEER, steering.stop, "spawn-agents stop audit.csv 41")
 _add(STEER, steering.approve, "spawn-agents approve audit.csv 41")

@@ -26,7 +26,27 @@ class Skill:
     place: Place
 
 
-def agents_md(places: Sequence[Place], sources: Sequence[Source], notices: list[str]) -> str:
+@dataclass(frozen=True)
+class Guidance:
+    """The user's words alone, so that ours around them can change without making rows stale."""
+
+    inherited: str = ""
+    agents_md: Sequence[str] = ()
+    listed: Sequence[tuple[str, str, str]] = ()  # Skills: a name, a path and a description,
+    included: Sequence[tuple[str, str, str]] = ()  # or a body.
+
+    def __str__(self) -> str:
+        paragraphs = [self.inherited]
+        if self.agents_md:
+            paragraphs += ["Instructions from AGENTS.md:", *self.agents_md]
+        if self.listed:
+            lines = "".join(f"\n- {name} ({path}): {description}" for name, path, description in self.listed)
+            paragraphs.append(f"Skills. When one fits the task, read its file with read_file and follow it.{lines}")
+        paragraphs += [f"The skill ${name}{path and f' ({path})'}:\n{body}" for name, path, body in self.included]
+        return "\n\n".join(filter(None, paragraphs))
+
+
+def agents_md(places: Sequence[Place], sources: Sequence[Source], notices: list[str]) -> list[str]:
     room = setting(sources, "project_doc_max_bytes", _DOC_BYTES)
     # An untrusted project could name any of its files here, `.env` too.
     fallbacks = setting([each for each in sources if each.place.trusted], "project_doc_fallback_filenames", [])
@@ -43,7 +63,7 @@ def agents_md(places: Sequence[Place], sources: Sequence[Source], notices: list[
                 texts.append(data[:room].decode(errors="ignore"))
                 room = max(0, room - len(data))
                 break
-    return "\n\n".join(["Instructions from AGENTS.md:", *texts]) if texts else ""
+    return texts
 
 
 def find_skills(places: Sequence[Place], notices: list[str]) -> list[Skill]:
@@ -77,11 +97,11 @@ def enabled(skills: Sequence[Skill], sources: Sequence[Source]) -> list[Skill]:
     return [skill for skill in skills if shown[skill]]
 
 
-def skill_text(
+def skill_guidance(
     skills: Sequence[Skill], mentions: str, readable: bool, workspace: Path | None
-) -> tuple[list[str], dict[str, Path]]:
-    """Paragraphs for the prompt, and the files to attach. `workspace` is None where rows see another revision."""
-    lines, bodies, attachments = [], [], dict[str, Path]()
+) -> tuple[Guidance, dict[str, Path]]:
+    """What the prompt says of them, and the files to attach. `workspace` is None where rows see another revision."""
+    listed, included, attachments = [], [], dict[str, Path]()
     for skill in skills:
         if workspace and real(skill.path).is_relative_to(workspace) and skill.place.project:
             told = str(real(skill.path).relative_to(workspace))
@@ -91,13 +111,10 @@ def skill_text(
             attachments |= {f"{folder}/{path.relative_to(skill.path.parent)}": real(path) for path in files}
             told = f"{folder}/SKILL.md"
         if re.search(rf"(?<![\w$])\${re.escape(skill.name)}(?![\w-])", mentions):
-            bodies.append(f"The skill ${skill.name}{f' ({told})' if readable else ''}:\n{skill.body}")
-        else:
-            lines.append(f"- {skill.name} ({told}): {skill.description}")
-    if not readable:
-        return bodies, {}
-    listed = ["\n".join(["Skills. When one fits the task, read its file with read_file and follow it.", *lines])]
-    return [*(listed if lines else []), *bodies], attachments
+            included.append((skill.name, told if readable else "", skill.body))
+        elif readable:
+            listed.append((skill.name, told, skill.description))
+    return Guidance(listed=listed, included=included), attachments if readable else {}
 
 
 def _files(skill: Skill) -> list[Path]:

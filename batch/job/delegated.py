@@ -23,7 +23,7 @@ DELEGATED = (
     *("instruction_file", "fields", "dry_run", "export", "fail_if", "summarize"),
     *("max_turns", "retries", "max_failures", "max_cost", "max_tokens", "model", "model_reasoning_effort"),
     *("workspace", "agent", "tools", "sandbox_mode", "network_access", "apply", "checkout", "check"),
-    *("fresh", "keep_stale"),
+    *("fresh", "keep_stale", "max_age"),
 )
 # Narrowest first.
 _SCALES: dict[str, tuple[Any, ...]] = {

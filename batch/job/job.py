@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from batch.config.config import Config, environment, read_config
-from batch.config.guidance import agents_md, enabled, skill_text
+from batch.config.guidance import Guidance, agents_md, enabled, skill_guidance
 from batch.config.places import NOT_TRUSTED
 from batch.config.providers import endpoint_of
 from batch.config.rules import Rule
@@ -31,7 +31,7 @@ class Role:
     definition: RoleDefinition
     options: Options
     endpoint: Endpoint
-    guidance: str = ""  # AGENTS.md and the skills, for the system prompt.
+    guidance: Guidance = field(default_factory=Guidance)  # AGENTS.md and the skills, for the system prompt.
     attachments: Mapping[str, Path] = field(default_factory=dict)  # Files beyond the workspace that workers may read.
     mcp_servers: tuple[McpServer, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -85,16 +85,16 @@ class Job:
 
     def _guidance(
         self, definition: RoleDefinition, options: Options, notices: list[str]
-    ) -> tuple[str, dict[str, Path]]:
+    ) -> tuple[Guidance, dict[str, Path]]:
         config, file = self.config, definition.file
         sources = config.sources_with(definition)
         inherited = "" if file and definition.instructions else setting(config.sources, "developer_instructions", "")
         preloaded = file.keys.skills if file and isinstance(file.keys.skills, list) else []
         mentions = " $".join([f"{self.instruction} {definition.instructions}", *preloaded])
         seen = None if options.checkout else self.workspace
-        skills, attachments = skill_text(enabled(config.skills, sources), mentions, options.tools != "none", seen)
-        parts = [inherited.strip(), agents_md(config.places, sources, notices), *skills]
-        return "\n\n".join(filter(None, parts)), attachments
+        skills, attachments = skill_guidance(enabled(config.skills, sources), mentions, options.tools != "none", seen)
+        texts = agents_md(config.places, sources, notices)
+        return replace(skills, inherited=inherited.strip(), agents_md=texts), attachments
 
     def _not_widened(self, definition: RoleDefinition, options: Options) -> Iterator[str]:
         given = options.model_fields_set

@@ -128,6 +128,7 @@ class Options(BaseModel):
 
     fresh: bool = option(False, AGAIN, "", "Run every selected row again.")
     keep_stale: bool = option(False, AGAIN, "", "Keep completed rows although what they were given has changed.")
+    max_age: str | None = option(None, AGAIN, "AGE", "Reuse no result that is older than this: 0, 90m, 12h, 7d.")
 
     profile: str | None = option(None, CODEX, "NAME", "A profile of your Codex configuration.", "-p", "--profile")
     trust: bool = option(False, CODEX, "", "Let the project start MCP servers, allow commands and widen the sandbox.")
@@ -140,6 +141,13 @@ class Options(BaseModel):
             raise ValueError("give a number of rows from 1, such as 5, or a share, such as 20%")
         return value
 
+    @field_validator("max_age")
+    @classmethod
+    def _an_age(cls, value: str | None) -> str | None:
+        if value is not None:
+            seconds_in(value)
+        return value
+
     @field_validator("price")
     @classmethod
     def _two_rates(cls, value: str | tuple[float, float] | None) -> tuple[float, float] | None:
@@ -149,6 +157,12 @@ class Options(BaseModel):
         if not (rates := re.fullmatch(r" *\$?(\d*\.?\d+) *, *\$?(\d*\.?\d+) *", text)):
             raise ValueError("give dollars a million input and output tokens, such as 2,10")
         return float(rates[1]), float(rates[2])
+
+
+def seconds_in(age: str) -> float:
+    if not (match := re.fullmatch(r"(\d*\.?\d+) ?([smhdw])|0", age.strip().lower())):
+        raise ValueError("give 0, or a number and one of s, m, h, d and w, such as 90m or 7d")
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}[match[2]] if match[1] else 0
 
 
 def flag_of(key: str) -> Flag:

@@ -26,6 +26,13 @@ class RoleDefinition:
     problem: str = ""  # Why it cannot be used.
     writes_if_named: bool = False  # An untrusted project's role that asks for workspace-write.
 
+    def has_our(self, key: str) -> bool:
+        """Whether its `description` or its `instructions` are a built-in role's, and so not the user's words."""
+        return any(role.name == self.name and getattr(role, key) == getattr(self, key) for role in BUILT_IN)
+
+    def users_text(self, key: str) -> str | None:
+        return None if self.has_our(key) else str(getattr(self, key))
+
 
 _READ_ONLY = {"sandbox_mode": "read-only"}
 BUILT_IN = (

@@ -55,7 +55,7 @@ class Crew:
             site.repository = await Repository.around(site.tree.root, options.fetch)
         if options.cluster is not None:
             check_cluster(options.cluster, plan.job.workspace, briefs)
-        if plan.to_run and any(brief.needs_sandbox for brief in briefs):
+        if (plan.to_run or plan.reuse.recheck) and any(brief.needs_sandbox for brief in briefs):
             copies = bool(options.checkout or options.prepare or any(brief.terms.writes for brief in briefs))
             if options.cluster:
                 from batch.cluster.pool import Cluster

@@ -23,7 +23,7 @@ def gated_rows(journal: Journal) -> Iterator[str]:
     """Their ids. A condition that is null counts: a missing value must not pass a gate."""
     if not (sql := journal.get("fail_if")) or not journal.value("SELECT 1 FROM rows WHERE status = 'completed'"):
         return
-    results = Results(journal)
+    results = Results(journal, only_completed=True)
     condition = Condition("--fail-if", sql, results.columns)
     names = [column.name for column in results.columns]
     for batch in results.batches():

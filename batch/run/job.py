@@ -12,7 +12,6 @@ from batch.job.job import Job
 from batch.llm.budget import Budget
 from batch.llm.messages import Spend
 from batch.llm.outage import Patience
-from batch.run.applier import recover
 from batch.run.crew import Crew
 from batch.run.gate import gated_rows
 from batch.run.halt import Halt, Stop
@@ -38,29 +37,33 @@ async def run_job(
     """Reading the input and writing the table block, so give it an event loop of its own."""
     if job.options.dry_run:
         return await _dry_run(job, observer)
+    _allow_many_files()
     async with AsyncExitStack() as stack:
         try:
             journal = stack.enter_context(hold_journal(job.output))
-            for line in recover(journal):
-                observer.say(line)
             with journal.transaction():
+                journal.migrate()
                 plan = make_plan(journal, job, observer.files(), briefing)
                 budget = Budget(job.options.max_cost, job.options.max_tokens)
                 limit = failure_limit(job.options.max_failures, plan.selected)
-                tally = Tally(plan.to_run, budget.spent, limit, watch_start=not (plan.reused or plan.recheck))
+                is_new = not (plan.reused or plan.reuse.recheck or plan.reuse.held)
+                tally = Tally(plan.to_run, budget.spent, limit, watch_start=is_new)
                 crew = Crew(stack, budget, tally, observer, patience or Patience())
                 site = await crew.open_site(plan)
                 observer.planned(plan, journal.get("job_id"), crew.sandbox(site) if plan.to_run else "not needed")
                 await crew.equip(plan)
                 run = _begin_run(journal)
+                plan.recovery.finish()
         except sqlite3.Error as error:
             raise Refused(f"Cannot write the journal {journal_path(job.output)}: {error}. Check its disk.") from None
-        _allow_many_files()
-        runner = RowRunner(journal, plan, crew, site, Recorder(journal, run, budget.spent), observer, halt)
+        for note in plan.recovery.notes:
+            observer.say(note)
+        recorder = Recorder(journal, run, budget.spent, plan.wordings)
+        runner = RowRunner(journal, plan, crew, site, recorder, observer, halt)
         await Scheduler(journal, runner, tally, budget, halt).run(
             Summarizer(journal, plan, crew, site, observer).run if job.options.summarize else None
         )
-        return _finish(journal, plan, run, tally, halt.stop, observer)
+        return observer.summarized(_finish(journal, plan, run, tally, halt.stop, observer), journal)
 
 
 def _begin_run(journal: Journal) -> int:
@@ -78,7 +81,8 @@ async def _dry_run(job: Job, observer: Observer) -> Summary:
             plan = make_plan(journal, job, observer.files())
         observer.planned(plan, journal.get("job_id"), "not tried in a dry run")
         observer.preview(preview(journal, plan))
-        return summarize(journal, Stop("dry run", ExitCode.OK, cancelled=True), plan.reused, Spend())
+        summary = summarize(journal, Stop("dry run", ExitCode.OK, cancelled=True), plan.reused, Spend())
+        return observer.summarized(summary, journal)
 
 
 def _finish(journal: Journal, plan: Plan, run: int, tally: Tally, stop: Stop | None, observer: Observer) -> Summary:

@@ -12,14 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from batch.errors import Refused, suggest
+from batch.run.migration import create_tables, from_format_1
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = 0x53504147
 
 
 class Journal:
-    def __init__(self, output: Path, db: sqlite3.Connection) -> None:
+    def __init__(self, output: Path, db: sqlite3.Connection, original: sqlite3.Connection | None = None) -> None:
         self.output, self.db = output, db
+        # An older journal is read from a migrated copy. What must last is written here, to tables that it has too.
+        self.original = original or db
+
+    def migrate(self) -> None:
+        """Call it inside a transaction, so that a kill or a refusal leaves the journal as it was."""
+        if self.value("PRAGMA user_version") < FORMAT:
+            from_format_1(self)
+            self.db.execute(f"PRAGMA user_version = {FORMAT}")
 
     def get(self, key: str, default: Any = None) -> Any:
         found = self.value("SELECT value FROM meta WHERE key = ?", key)
@@ -52,6 +61,9 @@ class Journal:
     def counts(self) -> Counter[str]:
         """Rows by status."""
         return Counter(dict(self.db.execute("SELECT status, count(*) FROM rows GROUP BY status").fetchall()))
+
+    def stale_count(self) -> int:
+        return int(self.value("SELECT count(*) FROM rows WHERE status = 'pending' AND earlier IS NOT NULL"))
 
     def some_ids(self) -> str:
         """For a message about an id that is not there."""
@@ -88,7 +100,11 @@ def open_journal(output: Path) -> Iterator[Journal]:
         journal = Journal(output, db)
         if _is_blank(journal) or not journal.value("SELECT count(*) FROM runs"):
             raise Refused(f"The job at {output} has not loaded its input yet. Run it, or try again in a moment.")
-        yield journal
+        if journal.value("PRAGMA user_version") == FORMAT:
+            yield journal
+        else:
+            with scratch_journal(output) as copy:
+                yield Journal(output, copy.db, db)
 
 
 @contextmanager
@@ -126,12 +142,14 @@ def hold_journal(output: Path) -> Iterator[Journal]:
 
 @contextmanager
 def scratch_journal(output: Path) -> Iterator[Journal]:
-    """A copy to plan on, which is thrown away."""
+    """A copy in today's format, which is thrown away."""
     with closing(sqlite3.connect("", isolation_level=None)) as db:
         if journal_path(output).is_file():
             with closing(_connect(journal_path(output))) as real:
                 real.backup(db)
-        yield _ready(Journal(output, db))
+        with (journal := _ready(Journal(output, db))).transaction():
+            journal.migrate()
+        yield journal
 
 
 def _lock_path(output: Path) -> Path:
@@ -162,9 +180,10 @@ def _is_blank(journal: Journal) -> bool:
 
 def _ready(journal: Journal) -> Journal:
     if _is_blank(journal):
-        journal.db.executescript(
-            f"""PRAGMA journal_mode = WAL; BEGIN; {Path(__file__).with_suffix(".sql").read_text()}
-            INSERT INTO meta VALUES ('job_id', '"{uuid.uuid4()}"');
-            PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT;"""
-        )
+        journal.db.execute("PRAGMA journal_mode = WAL")
+        with journal.transaction():
+            create_tables(journal.db)
+            journal.set("job_id", str(uuid.uuid4()))
+            journal.db.execute(f"PRAGMA application_id = {_APPLICATION}")
+            journal.db.execute(f"PRAGMA user_version = {FORMAT}")
     return journal

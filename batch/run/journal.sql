@@ -1,4 +1,4 @@
--- Format 1. Times are seconds since 1970, and a NULL count or cost is unknown.
+-- Format 2. Times are seconds since 1970, and a NULL count or cost is unknown.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 
 CREATE TABLE runs (
@@ -12,8 +12,11 @@ CREATE TABLE runs (
     exit_code INTEGER
 );
 
--- What a role's workers were given, apart from their rows.
-CREATE TABLE briefs (id INTEGER PRIMARY KEY, role TEXT NOT NULL, parts TEXT NOT NULL UNIQUE);
+-- What the user chose for a role's rows, as JSON. `fingerprint` is a digest of `settings` with its keys sorted.
+CREATE TABLE specs (id INTEGER PRIMARY KEY, role TEXT NOT NULL, settings TEXT NOT NULL, fingerprint TEXT NOT NULL UNIQUE);
+
+-- What workers were told in our words. It never makes a row run again.
+CREATE TABLE wordings (id INTEGER PRIMARY KEY, system TEXT NOT NULL, tools TEXT NOT NULL, UNIQUE (system, tools));
 
 -- The latest input. A row is known by its content, `digest`, and by which `copy` of that content it is.
 CREATE TABLE rows (
@@ -22,12 +25,15 @@ CREATE TABLE rows (
     source_id TEXT NOT NULL,
     cells TEXT NOT NULL,
     digest BLOB NOT NULL,
-    brief INTEGER NOT NULL,
+    spec INTEGER NOT NULL,
     selected INTEGER NOT NULL,
     copy INTEGER NOT NULL DEFAULT 0,
     status TEXT NOT NULL DEFAULT 'pending',
-    attempt INTEGER
+    attempt INTEGER,
+    earlier INTEGER, -- The result that it shows, as `stale`, until it is done again.
+    recheck INTEGER NOT NULL DEFAULT 0 -- Only setting it up, or a replay, can tell whether it must be.
 );
+CREATE INDEX rows_by_id ON rows (item_id);
 
 -- Never deleted, so that going back to an earlier instruction costs nothing.
 CREATE TABLE attempts (
@@ -36,7 +42,8 @@ CREATE TABLE attempts (
     item_id TEXT NOT NULL,
     digest BLOB NOT NULL,
     copy INTEGER NOT NULL,
-    brief INTEGER NOT NULL,
+    spec INTEGER NOT NULL,
+    wording INTEGER NOT NULL,
     number INTEGER NOT NULL,
     status TEXT NOT NULL,
     agent TEXT NOT NULL,
@@ -50,7 +57,9 @@ CREATE TABLE attempts (
     output_tokens INTEGER,
     cost_usd REAL,
     context TEXT, -- A digest of the commit and the setup output. NULL once edits were applied.
-    facts TEXT,
+    facts TEXT, -- Digests of what it read.
+    steps TEXT, -- What it did in its workspace, if that can be replayed.
+    named_cells TEXT, -- The row's, if its edits were applied: they tell which row it was once a cell has changed.
     changed_files TEXT,
     denied INTEGER NOT NULL,
     retired INTEGER NOT NULL DEFAULT 0
@@ -72,22 +81,26 @@ CREATE INDEX items_by_attempt ON items (attempt);
 -- The files that this job wrote, relative to the journal. `before` still stands if a kill came before the rename.
 CREATE TABLE outputs (path TEXT PRIMARY KEY, digest TEXT NOT NULL, before TEXT);
 
--- `state` is applying, applied, reverted or patch. A side with no mode is a file that is not there.
--- The bytes are dropped once they are applied, except those of a deleted file.
+-- Each change to a file, in order. A side with no mode is a file that is not there.
+-- `state` is patch, applying or applied, or else reverted, which only format 1 noted.
 CREATE TABLE edits (
     id INTEGER PRIMARY KEY,
     attempt INTEGER NOT NULL,
+    workspace TEXT NOT NULL, -- Relative to the journal.
     path BLOB NOT NULL,
     state TEXT NOT NULL,
     before_digest TEXT NOT NULL,
     before_mode INTEGER,
-    before BLOB,
     after_digest TEXT NOT NULL,
     after_mode INTEGER,
-    after BLOB
+    undoes TEXT -- The ids of the edits that this one takes back, as JSON.
 );
 CREATE INDEX edits_by_attempt ON edits (attempt);
-CREATE INDEX edits_by_state ON edits (state, path, id, before_digest, after_digest);
+CREATE INDEX edits_under_way ON edits (state) WHERE state = 'applying';
+
+-- The bytes of those files, in parts that are each compressed with zlib.
+CREATE TABLE blobs (digest TEXT NOT NULL, part INTEGER NOT NULL, size INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE UNIQUE INDEX blobs_by_digest ON blobs (digest, part);
 
 -- The approvals that rows are waiting for. Another process answers by setting `answer`.
 CREATE TABLE approvals (

@@ -14,6 +14,7 @@ from batch.job.options import Options
 from batch.job.template import find_column, no_such_column
 from batch.run.condition import Condition
 from batch.run.journal import Journal
+from batch.run.migration import adopt_old_attempts
 from batch.run.results import batches
 from batch.sandbox.tree import Tree, matcher
 from batch.table.read import Table, open_table
@@ -46,7 +47,7 @@ def load(journal: Journal, options: Options, table: Table, brief_of: Callable[[S
     for statement in ("DROP INDEX IF EXISTS rows_by_id", "DELETE FROM rows"):
         journal.db.execute(statement)
     journal.db.executemany(
-        "INSERT INTO rows (idx, item_id, source_id, cells, digest, brief, selected) VALUES (?, ?, ?, ?, ?, ?, 1)",
+        "INSERT INTO rows (idx, item_id, source_id, cells, digest, spec, selected) VALUES (?, ?, ?, ?, ?, ?, 1)",
         _records(table, id_column, brief_of),
     )
     journal.db.execute("CREATE INDEX rows_by_id ON rows (item_id)")
@@ -54,20 +55,29 @@ def load(journal: Journal, options: Options, table: Table, brief_of: Callable[[S
     if id_column is not None:
         _make_ids_unique(journal)
     _number_copies(journal)
+    adopt_old_attempts(journal)
     _select(journal, options, table.columns)
+
+
+def row_digester(columns: Sequence[str]) -> Callable[[Sequence[str]], bytes]:
+    """BLAKE2b of the cells that are not empty, each after its column's name, in the order of those names."""
+    order = sorted((name, at) for at, name in enumerate(columns))
+
+    def digest_of(cells: Sequence[str]) -> bytes:
+        named = orjson.dumps([(name, cells[at]) for name, at in order if cells[at]])
+        return hashlib.blake2b(named, digest_size=17).digest()  # Format 1's have 16 bytes, which tells them apart.
+
+    return digest_of
 
 
 def _records(
     table: Table, id_column: int | None, brief_of: Callable[[Sequence[str]], int]
 ) -> Iterator[tuple[object, ...]]:
-    header = hashlib.blake2b(orjson.dumps(table.columns), digest_size=16)
+    digest_of = row_digester(table.columns)
     for index, cells in enumerate(table.rows):
-        encoded = orjson.dumps(cells)
-        content = header.copy()
-        content.update(encoded)
         source_id = "" if id_column is None else cells[id_column]
         item_id = source_id.strip() or f"row-{index + 1}"
-        yield index, item_id, source_id, encoded.decode(), content.digest(), brief_of(cells)
+        yield index, item_id, source_id, orjson.dumps(cells).decode(), digest_of(cells), brief_of(cells)
 
 
 def _make_ids_unique(journal: Journal) -> None:

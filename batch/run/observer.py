@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from batch.run.approvals import Question
+    from batch.run.journal import Journal
     from batch.run.plan import Plan
     from batch.run.recorder import Attempt
+    from batch.run.summary import Summary
     from batch.run.tally import Tally
 
 
@@ -40,13 +42,17 @@ class Observer:
         """A row has begun to wait for an approval."""
 
     def row_reused(self, item_id: str) -> None:
-        """It was set up, and its earlier result proved still good."""
+        """It was set up or replayed, and its earlier result proved still good."""
 
     def row_started(self, attempt: "Attempt") -> None:
         pass
 
     def row_ended(self, attempt: "Attempt") -> None:
         """The attempt is in the journal."""
+
+    def summarized(self, summary: "Summary", journal: "Journal") -> "Summary":
+        """The last look at the journal before another run can have it."""
+        return summary
 
     def progress(self, tally: "Tally") -> None:
         pass

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from batch.errors import Refused
 from batch.run.journal import Journal, journal_files
-from batch.run.ledger import edits_of
-from batch.run.results import Results
+from batch.run.ledger import EditHistory
+from batch.run.results import SHOWN_ROWS, Results
+from batch.sandbox.changes import Change
+from batch.sandbox.landing import sync
 from batch.sandbox.patch import patch_of
 from batch.table.write import check_format, write_table
 from batch.text import digest
@@ -59,18 +61,26 @@ def export(journal: Journal, path: Path, *, force: bool) -> None:
 
 
 def write_patches(journal: Journal, *, force: bool) -> None:
-    """One for each completed row whose edits were not applied. Those of earlier results go, unless they were edited."""
-    query = """SELECT item_id, attempt FROM rows WHERE status = 'completed'
-               AND attempt IN (SELECT attempt FROM edits WHERE state = 'patch')"""
+    """One for each shown result whose edits were not applied. Those of earlier results go, unless they were edited."""
+    query = f"""SELECT rows.item_id, attempts.id FROM {SHOWN_ROWS} WHERE attempts.status = 'completed'
+                AND attempts.id IN (SELECT attempt FROM edits WHERE state = 'patch')"""
     wanted = {patch_folder(journal) / _file_name(item_id): attempt for item_id, attempt in journal.db.execute(query)}
     for name, *ours in journal.db.execute("SELECT * FROM outputs WHERE path LIKE '%.patch'").fetchall():
         if (path := journal.output.parent / name) not in wanted and path.is_file() and _digest(path) in ours:
             path.unlink()
     for path, attempt in wanted.items():
         prefix = journal.get("patch_prefix", "")
-        patch = patch_of(replace(change, name=prefix + change.name) for change in edits_of(journal, attempt))
-        if not (path.is_file() and path.read_bytes() == patch):
-            publish(journal, path, partial(Path.write_bytes, data=patch), force=force)
+        changes = [replace(change, name=prefix + change.name) for change in EditHistory(journal).patch_of(attempt)]
+        wanted_digest = hashlib.sha256()
+        for line in patch_of(changes):
+            wanted_digest.update(line)
+        if not (path.is_file() and _digest(path) == wanted_digest.hexdigest()):
+            publish(journal, path, partial(_write_patch, changes), force=force)
+
+
+def _write_patch(changes: list[Change], path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(patch_of(changes))
 
 
 def summary_path(journal: Journal) -> Path:
@@ -93,15 +103,15 @@ def publish(journal: Journal, path: Path, write: Callable[[Path], object], *, fo
     try:
         temporary.unlink(missing_ok=True)
         write(temporary)
-        _sync(temporary)
+        sync(temporary)
         # Again, because the file may have been edited while the job ran.
         check_output(journal, path, force)
         if path.exists():
             shutil.copymode(path, temporary)
         record = (_key(journal, path), _digest(temporary), _digest(path) if path.exists() else None)
-        journal.db.execute("REPLACE INTO outputs VALUES (?, ?, ?)", record)
+        journal.original.execute("REPLACE INTO outputs VALUES (?, ?, ?)", record)
         temporary.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -125,11 +135,3 @@ def _key(journal: Journal, path: Path) -> str:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,10 +1,9 @@
 """Everything between a resolved job and its first model call. It can be refused at any point, leaving no trace."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
@@ -18,10 +17,13 @@ from batch.run.gate import any_of, check_gate
 from batch.run.journal import Journal
 from batch.run.load import load, open_input
 from batch.run.outputs import check_export, check_output, own_files, summary_path
-from batch.run.reuse import HAS_CANDIDATE, reuse
-from batch.sandbox.facts import Facts
+from batch.run.recovery import Recovery, plan_recovery
+from batch.run.reuse import Reuse, decide, seconds_outside_counts
+from batch.run.specs import register, wording_id
+from batch.sandbox.facts import SCRIPTS, Facts, of_file
+from batch.sandbox.site import Site
 from batch.sandbox.tree import Tree, ask_git
-from batch.text import ascii_json
+from batch.text import digest_of_json
 from batch.worker.brief import Brief
 from batch.worker.choosing import AutoBrief
 from batch.worker.outfit import Outfit
@@ -36,8 +38,9 @@ class Plan:
     total: int
     selected: int
     reused: int
-    recheck: int  # Rows whose earlier result can be judged only once they are set up.
-    reasons: Counter[str]
+    reuse: Reuse
+    recovery: Recovery
+    wordings: dict[int, int]  # By spec, like `briefs`.
 
     @property
     def to_run(self) -> int:
@@ -68,7 +71,7 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
         check_output(journal, summary_path(journal), options.force)
     tree = _tree(job, own_files(journal, [*job.outputs, *also_written]))
     briefs: dict[int, Brief] = {}
-    unfinished = bool(journal.value("SELECT 1 FROM rows WHERE selected AND status != 'completed'"))
+    outside_for, recovery = seconds_outside_counts(journal), plan_recovery(journal)
     with open_input(job, tree) as table:
         # An input with no header at all, such as `[]`, has no columns to check placeholders against.
         load(journal, options, table, _chooser(journal, job, table.columns, briefs, briefing) if table.columns else len)
@@ -95,13 +98,16 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
     writes = any(brief.terms.writes for brief in briefs.values())
     if briefs and not options.apply and not writes:
         raise Refused("--no-apply keeps edits as patches, and these workers cannot edit. Add --agent worker.")
-    facts = Facts(tree, job_edits=writes)
-    reasons = reuse(journal, options, facts, unfinished=unfinished)
-    recheck = 0
-    if options.setup or options.checkout:
-        recheck = journal.value(f"SELECT count(*) FROM rows WHERE status = 'pending' AND {HAS_CANDIDATE}")
+    facts = Facts(tree, Site(tree, {}, {}).in_sight, list(map(str, job.sources)), job_edits=writes)
+    scripts = sorted({path for brief in briefs.values() for path in brief.check_files})
+    facts.given[SCRIPTS] = digest_of_json(list(map(of_file, scripts)))
+    reuse = decide(journal, job, briefs, facts, outside_for, recovery.writes)
     reused = journal.value("SELECT count(*) FROM rows WHERE selected AND status = 'completed'")
-    return Plan(job, briefs, facts, table.notes, total, selected, reused, recheck, reasons)
+    wordings = {
+        spec: wording_id(journal, brief.prefix.system, list(map(asdict, brief.prefix.tools)))
+        for spec, brief in briefs.items()
+    }
+    return Plan(job, briefs, facts, table.notes, total, selected, reused, reuse, recovery, wordings)
 
 
 def prices_of(brief: Outfit) -> Prices:
@@ -119,20 +125,13 @@ def _chooser(
     @cache
     def brief_of(name: str) -> int:
         brief = AutoBrief(job, columns) if name.strip().lower() == AUTO else briefing(job, job.role(name), columns)
-        return _register(journal, brief, briefs)
+        briefs[spec := register(journal, brief)] = brief
+        return spec
 
     if role.is_constant:
         only = brief_of(role.head)
         return lambda cells: only
     return lambda cells: brief_of(role.fill(cells))
-
-
-def _register(journal: Journal, brief: Brief, briefs: dict[int, Brief]) -> int:
-    parts = ascii_json(brief.parts)
-    journal.db.execute("INSERT OR IGNORE INTO briefs (role, parts) VALUES (?, ?)", (brief.role.name, parts))
-    brief_id: int = journal.value("SELECT id FROM briefs WHERE parts = ?", parts)
-    briefs[brief_id] = brief
-    return brief_id
 
 
 def _tree(job: Job, own: list[Path]) -> Tree:

@@ -20,11 +20,11 @@ def preview(journal: Journal, plan: Plan) -> str:
     if not rows:
         return "Nothing would run."
     setups = {key: (Encoder(b.prefix, b.role.endpoint), prices_of(b)) for key, b in plan.briefs.items()}
-    first = plan.briefs[rows[0].brief]
+    first = plan.briefs[rows[0].spec]
     parts = [f"--- system ---\n{first.prefix.system}\nTools: {', '.join(first.tools)}"]
     tokens, costs = 0, []
     for row in rows:
-        brief, (encoder, prices) = plan.briefs[row.brief], setups[row.brief]
+        brief, (encoder, prices) = plan.briefs[row.spec], setups[row.spec]
         task = brief.task(orjson.loads(row.cells))
         if len(parts) <= _SHOWN:
             parts.append(f"--- {row.item_id} ---\n{keep_ends(task, 4000)}")

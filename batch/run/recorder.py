@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from batch.errors import ErrorKind, JobStopped
 from batch.llm.messages import Json, Spend
 from batch.run.journal import Journal
+from batch.run.migration import cells_by_name
 from batch.seat import Clock
 from batch.text import ascii_json
 from batch.worker.agent import Agent
@@ -26,9 +27,10 @@ class Row(NamedTuple):
     cells: str
     digest: bytes
     copy: int
-    brief: int
+    spec: int
     selected: bool
-    tries: int  # Earlier attempts at this row with this brief.
+    recheck: bool
+    tries: int  # Earlier attempts at this row with this spec.
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +48,7 @@ class Attempt:
     outcome: Outcome = field(default_factory=Outcome)
     context: str | None = ""
     facts: dict[str, str] = field(default_factory=dict)
+    steps: str | None = None
     changed_files: list[str] = field(default_factory=list)
     denied: int = 0
     items: list[tuple[int, str, str, float, str]] = field(default_factory=list)
@@ -64,8 +67,9 @@ class Attempt:
 
 
 class Recorder:
-    def __init__(self, journal: Journal, run: int, spent: Spend) -> None:
-        self._journal, self._run, self._spent = journal, run, spent
+    def __init__(self, journal: Journal, run: int, spent: Spend, wordings: Mapping[int, int]) -> None:
+        self._journal, self._run, self._spent, self._wordings = journal, run, spent, wordings
+        self._columns = journal.get("columns")
         self._last_id: int = journal.value("SELECT max(id) FROM attempts") or 0
         self.running: dict[str, Attempt] = {}
         self.unwanted: set[str] = set()  # Rows that were stopped before they started.
@@ -95,6 +99,12 @@ class Recorder:
             self._journal.db.execute("DELETE FROM attempts WHERE id = ?", [attempt.id])
             self._journal.db.execute("DELETE FROM items WHERE attempt = ?", [attempt.id])
             self._journal.db.execute(_POINT, ("completed" if standing else "pending", standing, attempt.row.idx))
+
+    def hand_over(self, key: tuple[bytes, int], row: Row) -> None:
+        """The attempts made under its earlier cells become the row's, so that `undo` finds their edits."""
+        with self.writing():
+            query = "UPDATE attempts SET digest = ?, copy = ?, retired = 1 WHERE digest = ? AND copy = ?"
+            self._journal.db.execute(query, (row.digest, row.copy, *key))
 
     def save_progress(self) -> None:
         if unsaved := [attempt for attempt in self.running.values() if attempt.unsaved]:
@@ -126,7 +136,7 @@ class Recorder:
 
     def _save(self, attempts: list[Attempt]) -> None:
         db, spent = self._journal.db, self._spent
-        db.executemany(f"REPLACE INTO attempts VALUES ({'?, ' * 22}0)", map(self._record, attempts))
+        db.executemany(f"REPLACE INTO attempts VALUES ({'?, ' * 25}0)", map(self._record, attempts))
         db.executemany("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?)", [i for each in attempts for i in each.items])
         db.executemany(
             _POINT, [(_ROW_STATUS.get(each.status, each.status), each.id, each.row.idx) for each in attempts]
@@ -142,11 +152,20 @@ class Recorder:
     def _record(self, attempt: Attempt) -> tuple[object, ...]:
         row, outcome, spend = attempt.row, attempt.outcome, attempt.spend
         return (
-            *(attempt.id, self._run, row.item_id, row.digest, row.copy, row.brief, attempt.number, attempt.status),
-            *(attempt.agent, _storable(attempt.doing), outcome.result_json, outcome.error_kind),
+            *(attempt.id, self._run, row.item_id, row.digest, row.copy, row.spec, self._wordings[row.spec]),
+            *(
+                attempt.number,
+                attempt.status,
+                attempt.agent,
+                _storable(attempt.doing),
+                outcome.result_json,
+                outcome.error_kind,
+            ),
             *(_storable(outcome.error), attempt.started_at, attempt.ended_at),
             *(spend.input_tokens, spend.output_tokens, spend.cost_usd, attempt.context),
             ascii_json(attempt.facts) if attempt.facts else None,
+            attempt.steps,
+            cells_by_name(self._columns, row.cells) if attempt.context is None else None,
             ascii_json(attempt.changed_files) if attempt.changed_files else None,
             attempt.denied,
         )

@@ -42,22 +42,27 @@ _DECLARED: dict[str, Kind] = {
 _MOST_RESULT_COLUMNS = 10_000
 _BATCH_ROWS, _BATCH_SIZE = 4000, 2**22
 _DONE = "rows.status IN ('completed', 'failed')"
+# A row that is not done shows its earlier result, if it has one.
+SHOWN_STATUS = f"iif({_DONE}, rows.status, iif(earlier IS NULL, 'pending', 'stale'))"
+SHOWN_ROWS = f"rows LEFT JOIN attempts ON attempts.id = iif({_DONE}, rows.attempt, earlier)"
 _QUERY = f"""
-    SELECT cells, coalesce(result_json, ''), rows.item_id, idx, source_id, iif({_DONE}, rows.status, 'pending'),
+    SELECT cells, coalesce(result_json, ''), rows.item_id, idx, source_id, {SHOWN_STATUS},
            coalesce(number, 0), nullif(last_error, ''), CAST(ended_at AS INTEGER), error_kind, changed_files,
            input_tokens, output_tokens, round(cost_usd, 9), round(ended_at - started_at, 3)
-    FROM rows LEFT JOIN attempts ON attempts.id = rows.attempt AND {_DONE} ORDER BY idx"""
+    FROM {SHOWN_ROWS}"""
 
 
 class Results:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, *, only_completed: bool = False) -> None:
+        """A stale result may be of another schema, and would then change the types of the columns."""
         self._journal = journal
-        self._keys = _result_kinds(journal)
+        self._rows = "WHERE rows.status = 'completed' ORDER BY idx" if only_completed else "ORDER BY idx"
+        self._keys = _result_kinds(journal, self._rows)
         self.columns = output_columns(journal.get("columns"), self._keys)
 
     def batches(self) -> Iterator[Batch]:
         job_id = self._journal.get("job_id")
-        for batch in batches(self._journal.db.execute(_QUERY), texts=2):
+        for batch in batches(self._journal.db.execute(f"{_QUERY} {self._rows}"), texts=2):
             cells, texts, item_id, index, source, status, tries, error, ended, kind, changed, *spend = zip(
                 *batch, strict=True
             )
@@ -127,9 +132,9 @@ def _parsed(texts: Iterable[str]) -> Any:
     return json.loads(f"[{','.join([text or '{}' for text in texts])}]")
 
 
-def _result_kinds(journal: Journal) -> dict[str, Kind]:
+def _result_kinds(journal: Journal, rows: str) -> dict[str, Kind]:
     kinds = declared_kinds(journal.get("schema"))
-    query = "SELECT result_json FROM rows JOIN attempts ON id = attempt WHERE rows.status = 'completed' ORDER BY idx"
+    query = f"SELECT coalesce(result_json, '') FROM {SHOWN_ROWS} {rows}"
     for batch in batches(journal.db.execute(query)):
         results = _parsed(text for (text,) in batch)
         for key, kind in dict.fromkeys([(key, value_kind(v)) for result in results for key, v in result.items()]):

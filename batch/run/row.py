@@ -10,19 +10,27 @@ import orjson
 from batch.errors import ErrorKind, JobStopped, Refused, RowFailed, WorkspaceLost
 from batch.llm.endpoint import masked
 from batch.llm.messages import Spend
-from batch.run.applier import Applier, Mismatch, Reservations
+from batch.run.applier import Applier, Mismatch
 from batch.run.approvals import Approvals
 from batch.run.crew import Crew
 from batch.run.halt import Halt
 from batch.run.journal import Journal
+from batch.run.ledger import NotKept
 from batch.run.observer import Observer
 from batch.run.plan import Plan
 from batch.run.recorder import Attempt, Recorder, Row
-from batch.run.reuse import still_good
+from batch.run.replay import Recording, Replay, recording_json
+from batch.run.reuse import confirm, judge
 from batch.run.setup import Setting, set_up
-from batch.sandbox.facts import Seen
+from batch.run.undo import take_back, why_not_undone
+from batch.sandbox.facts import REFS, of_text
+from batch.sandbox.landing import Moved
+from batch.sandbox.lines import Overlap
 from batch.sandbox.local import LocalWorkspace
-from batch.sandbox.patch import patch_of
+from batch.sandbox.patch import diff_to_show
+from batch.sandbox.recording import Reads, RecordedWorkspace
+from batch.sandbox.reservations import Reservations
+from batch.sandbox.room import is_out_of_room
 from batch.sandbox.site import Site
 from batch.sandbox.workspace import Terms, Workspace
 from batch.seat import Seat
@@ -54,12 +62,14 @@ class RowRunner:
         self._journal, self._crew, self._site, self._halt = journal, crew, site, halt
         self._approvals = Approvals(journal, recorder, plan.job.options, observer)
         self._applier = Applier(journal, recorder, plan.facts)
-        self._reservations = Reservations()
+        self._reservations = Reservations(site.tree.root)
+        if site.repository:
+            plan.facts.given[REFS] = of_text(site.repository.refs)
 
     async def run(self, row: Row, seat: Seat) -> Outcome | None:
         """None if the row needed no work."""
-        spend, number, role = Spend(), row.tries, self.plan.briefs[row.brief].role.name
-        retries, may_redo = self.plan.job.options.retries, True
+        spend, number, role = Spend(), row.tries, self.plan.briefs[row.spec].role.name
+        retries, may_redo = 0 if row.idx in self.plan.reuse.held else self.plan.job.options.retries, True
         try:
             while True:
                 attempt = self.recorder.begin(row, number := number + 1, role, spend, seat.clock)
@@ -88,7 +98,7 @@ class RowRunner:
             return None
         except RowFailed as failure:
             attempt.fail(failure.kind, masked(failure.message, self.plan.secrets))
-            repeatable = self.plan.briefs[attempt.row.brief].repeatable
+            repeatable = not self.plan.briefs[attempt.row.spec].is_ask
             status = "redone" if may_redo and repeatable and isinstance(failure, Mismatch) else status
         except WorkspaceLost as lost:
             attempt.fail(ErrorKind.SETUP_FAILED, str(lost))
@@ -105,26 +115,31 @@ class RowRunner:
             self.recorder.drop(attempt, None)
             return None
         await self.recorder.end(attempt, status)
+        if status == "completed" and (key := self.plan.reuse.on_top.get(attempt.row.idx)):
+            self.recorder.hand_over(key, attempt.row)
         if status != "redone":
             self.observer.row_ended(attempt)
         return attempt.outcome
 
     async def _attempt(self, attempt: Attempt, seat: Seat) -> None:
-        brief, cells = self.plan.briefs[attempt.row.brief], orjson.loads(attempt.row.cells)
+        brief, cells = self.plan.briefs[attempt.row.spec], orjson.loads(attempt.row.cells)
         seconds = brief.role.options.max_runtime_seconds
         if attempt.row.item_id in self.recorder.unwanted:
             raise RowFailed(ErrorKind.STOPPED, "stopped by the user before it started")
+        await self._clear_the_way(attempt.row, seat)
+        reads = Reads(self.plan.facts, on_checkout=bool(brief.revision))
         try:
             async with AsyncExitStack() as stack, seat.clock.limit(seconds) as deadline:
-                setting = await self._look_up(attempt, brief, cells, stack)
+                setting = await self._look_up(attempt, brief, cells, seat, stack)
+                attempt.facts = reads.facts
                 if isinstance(brief, AutoBrief):
-                    chooser = await self._agent(attempt, brief.chooser, LocalWorkspace(self._site, Terms()), seat)
-                    brief = await brief.choose(chooser, cells)
-                opening = partial(self._workspace, brief, setting, seat, stack)
-                attempt.worker = agent = await self._agent(attempt, brief, await opening(), seat)
+                    nowhere = LocalWorkspace(self._site, Terms())
+                    brief = await brief.choose(await self._agent(attempt, brief.chooser, nowhere, reads, seat), cells)
+                opening = partial(self._recorded_workspace, brief, setting, reads, seat, stack)
+                attempt.worker = agent = await self._agent(attempt, brief, await opening(), reads, seat)
                 agent.desk.reopen = opening
                 if brief.role.options.tools != "none":
-                    agent.desk.seen.cells(cells)
+                    reads.cells(cells)
                 outcome = await work(agent, brief, cells, setting.gathered)
         except TimeoutError:
             if not deadline.expired():
@@ -132,6 +147,10 @@ class RowRunner:
             if not seat.clock.was_cut:
                 message = f"worker exceeded max runtime of {seconds:g}s; raise --max-runtime-seconds"
                 raise RowFailed(ErrorKind.TIMEOUT, message) from None
+        except RowFailed as failure:
+            if failure.kind is ErrorKind.SETUP_FAILED and (full := is_out_of_room(failure.message)):
+                raise JobStopped(full) from None
+            raise
         except OSError as error:  # Such as a full temporary folder, which would fail every row in turn.
             raise JobStopped(f"a row's workspace cannot be made or read: {error}") from None
         except Refused as error:  # What a role that the model chose needs cannot start.
@@ -140,42 +159,92 @@ class RowRunner:
             attempt.worker = None
         if seat.clock.was_cut:  # Even in the very moment of its report.
             raise RowFailed(ErrorKind.STOPPED, "stopped by the user")
+        attempt.steps = recording_json(brief.role.name, reads, agent.desk.changes)
         await self._commit(attempt, brief, agent, outcome)
 
-    async def _look_up(self, attempt: Attempt, brief: Brief, cells: Sequence[str], stack: AsyncExitStack) -> Setting:
-        """Sets the row up, and goes no further if an earlier attempt had the same."""
-        if not (brief.setup or brief.revision):
-            return _NO_SETTING
-        setting = await set_up(brief, cells, self._site, attempt, stack)
-        attempt.context = setting.digest
-        standing, _ = still_good(self._journal, attempt.row.idx, setting.digest, self.plan.facts)
-        if standing or not attempt.row.selected:
-            raise _Standing(standing)
+    async def _clear_the_way(self, row: Row, seat: Seat) -> None:
+        """Of the row's own earlier edits, which it must not make twice."""
+        if message := self.plan.reuse.held.get(row.idx):
+            raise RowFailed(ErrorKind.CONFLICT, message)
+        if row.idx not in self.plan.reuse.leftovers:
+            return
+        earlier, edits = self.plan.reuse.leftovers[row.idx]
+        await self._reservations.hold(row.item_id, edits.values(), seat.leave)
+        try:
+            take_back(self._journal, earlier, edits)
+            del self.plan.reuse.leftovers[row.idx]
+        except (Overlap, NotKept, Moved, OSError) as error:
+            raise RowFailed(
+                ErrorKind.CONFLICT,
+                f"some of its edits are gone, and the rest cannot be taken back, because {why_not_undone(error)}. "
+                "Keep the result with --keep-stale, or work on top of what is left with --fresh.",
+            ) from None
+        finally:
+            self._reservations.release(row.item_id)
+        await seat.take()
+
+    async def _look_up(
+        self, attempt: Attempt, brief: Brief, cells: Sequence[str], seat: Seat, stack: AsyncExitStack
+    ) -> Setting:
+        """Sets the row up, and goes no further if an earlier attempt is still good."""
+        row, facts, setting = attempt.row, self.plan.facts, _NO_SETTING
+        if brief.setup or brief.revision:
+            setting = await set_up(brief, cells, self._site, attempt, stack)
+            attempt.context = setting.digest
+        if not row.recheck or attempt.number > row.tries + 1:
+            return setting
+        with self.recorder.writing():
+            verdict = judge(self._journal, row.idx, setting.digest, facts, self.plan.reuse.oldest)
+        if verdict.attempt and verdict.replay:
+            attempt.step("replaying its commands")
+            now = {REFS: facts.now(REFS)} if setting.clone else await facts.surroundings()
+            if difference := await self._replay(verdict.replay, brief, cells, setting, seat):
+                attempt.add("", "note", {"text": masked(f"It runs again, because {difference}", self.plan.secrets)})
+                if not row.selected:
+                    raise _Standing(None)
+                # The commands may have written in its clone.
+                return await set_up(brief, cells, self._site, attempt, stack) if setting.clone else setting
+            with self.recorder.writing():
+                confirm(self._journal, verdict.attempt, now)
+        if verdict.attempt or not row.selected:
+            raise _Standing(verdict.attempt)
         return setting
+
+    async def _replay(
+        self, then: Recording, brief: Brief, cells: Sequence[str], setting: Setting, seat: Seat
+    ) -> str | None:
+        brief = brief.choices.get(then.role, brief)
+        with seat.clock.paused():  # Its commands have their own timeouts, and the worker may yet need all the time.
+            async with AsyncExitStack() as stack:
+                workspace = await self._workspace(brief, setting, seat, stack)
+                return await Replay(then, brief, cells, workspace, self.plan.facts).first_difference()
+
+    async def _recorded_workspace(
+        self, brief: Brief, setting: Setting, reads: Reads, seat: Seat, stack: AsyncExitStack
+    ) -> Workspace:
+        return RecordedWorkspace(await self._workspace(brief, setting, seat, stack), brief.terms, reads)
 
     async def _workspace(self, brief: Brief, setting: Setting, seat: Seat, stack: AsyncExitStack) -> Workspace:
         workspace = await self._crew.workspace(self._site, brief, setting.clone, seat)
         stack.push_async_callback(workspace.close)
         return workspace
 
-    async def _agent(self, attempt: Attempt, outfit: Outfit, workspace: Workspace, seat: Seat) -> Agent:
+    async def _agent(self, attempt: Attempt, outfit: Outfit, workspace: Workspace, reads: Reads, seat: Seat) -> Agent:
         options, role = outfit.role.options, outfit.role.definition
         # A nickname goes round by row, so rows that run side by side differ.
         attempt.agent = (
             f"{role.nicknames[seat.rank % len(role.nicknames)]} ({role.name})" if role.nicknames else role.name
         )
-        seen = Seen(None if options.checkout else self.plan.facts)
-        attempt.facts = seen.facts
         approve = partial(self._approvals.require, attempt)
         root, secrets = self._site.tree.root, self.plan.secrets
-        desk = Desk(root, workspace, seen, attempt, attempt.spend, secrets, approve, options.max_turns)
+        desk = Desk(root, workspace, reads, attempt, attempt.spend, secrets, approve, options.max_turns)
         return Agent(await self._crew.kit(outfit), desk, seat)
 
     async def _commit(self, attempt: Attempt, brief: Brief, agent: Agent, outcome: Outcome) -> None:
         desk, changes = agent.desk, agent.desk.changes
         if changes and brief.applies and not brief.terms.in_place:
             attempt.step("waiting for reserved files")
-            await self._reservations.hold(attempt.row.item_id, [change.name for change in changes], agent.seat)
+            await self._reservations.hold(attempt.row.item_id, [change.name for change in changes], agent.seat.leave)
         attempt.outcome, attempt.changed_files = outcome, [change.name for change in changes]
         if not changes:
             return
@@ -185,5 +254,5 @@ class RowRunner:
             self._applier.record_made(attempt, changes)
         else:
             changes = self._applier.apply(attempt, changes, desk.edit_logs)
-        diff = keep_ends(patch_of(changes).decode(errors="replace"), _LONGEST_DIFF)
+        diff = keep_ends(diff_to_show(changes, 10 * _LONGEST_DIFF), _LONGEST_DIFF)
         attempt.add("", "diff", {"text": masked(diff, self.plan.secrets)})

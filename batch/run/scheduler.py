@@ -10,7 +10,6 @@ from batch.run.halt import Halt, Stop
 from batch.run.journal import Journal
 from batch.run.recorder import Row
 from batch.run.results import batches
-from batch.run.reuse import HAS_CANDIDATE
 from batch.run.row import RowRunner
 from batch.run.tally import Tally
 from batch.seat import Seat, Slots
@@ -44,7 +43,7 @@ class Scheduler:
 
     async def _feed(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for row in waiting_rows(self._journal, rechecking=self._runner.plan.recheck > 0):
+            for row in waiting_rows(self._journal):
                 seat = Seat(self._slots, row.idx)
                 await seat.take()
                 while self._runner.observer.holds_new_rows and not self._halt.stop:
@@ -107,17 +106,17 @@ class Scheduler:
                 task.cancel()
 
 
-def waiting_rows(journal: Journal, *, rechecking: bool = False) -> Iterator[Row]:
+def waiting_rows(journal: Journal) -> Iterator[Row]:
     """A page at a time: an open cursor would keep the journal's log from ever being trimmed."""
-    query = f"""
-        SELECT cells, idx, item_id, digest, copy, brief, selected,
+    query = """
+        SELECT cells, idx, item_id, digest, copy, spec, selected, recheck,
                (SELECT count(*) FROM attempts AS a WHERE a.digest = rows.digest AND a.copy = rows.copy
-                AND a.brief = rows.brief AND a.status = 'failed')
-        FROM rows WHERE idx > ? AND status = 'pending' AND (selected OR (? AND {HAS_CANDIDATE}))
+                AND a.spec = rows.spec AND a.status = 'failed')
+        FROM rows WHERE idx > ? AND status = 'pending' AND (selected OR recheck)
         ORDER BY idx LIMIT 1000"""
     last = -1
     while True:
-        cursor = journal.db.execute(query, [last, rechecking])
+        cursor = journal.db.execute(query, [last])
         page = next(batches(cursor), [])
         cursor.close()
         if not page:

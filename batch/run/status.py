@@ -13,6 +13,7 @@ from batch.errors import ErrorKind, Refused
 from batch.run.journal import Journal
 
 State = Literal["running", "finished", "stopped", "crashed"]
+_HALF_APPLIED = "SELECT item_id FROM attempts WHERE id IN (SELECT attempt FROM edits WHERE state = 'applying')"
 _WAITING = "SELECT id, item_id, action, reason, kind FROM approvals WHERE answer IS NULL ORDER BY id"
 
 
@@ -52,6 +53,8 @@ class Status:
     completed_items: int
     failed_items: int
     pending_items: int
+    stale_items: int  # Among the pending.
+    half_applied: list[str]  # The rows whose edits were interrupted.
     input_tokens: int | None  # Over all runs, like the next two.
     output_tokens: int | None
     cost_usd: float | None
@@ -83,6 +86,8 @@ def read_status(journal: Journal) -> Status:
             completed_items=completed,
             failed_items=failed,
             pending_items=total - completed - failed - len(running),
+            stale_items=journal.stale_count(),
+            half_applied=[] if alive else [item_id for (item_id,) in journal.db.execute(_HALF_APPLIED)],
             input_tokens=tokens_in,
             output_tokens=tokens_out,
             cost_usd=cost,
@@ -115,21 +120,22 @@ def read_row(journal: Journal, item_id: str, after: int = 0) -> dict[str, Any]:
     """One row, with every attempt at it and their transcript items, from the id `after` on."""
     row = find_row(journal, item_id)
     attempts = journal.records(
-        """SELECT attempts.*, parts FROM attempts JOIN briefs ON briefs.id = brief
+        """SELECT attempts.*, system FROM attempts JOIN wordings ON wordings.id = wording
            WHERE (digest = ? AND copy = ?) OR attempts.id = ? ORDER BY attempts.id""",
         *(row["digest"], row["copy"], row["attempt"]),
     )
+    is_waiting = row["status"] == "pending" or (row["status"] == "running" and not journal.is_running())
     shown = ("id", "number", "status", "agent", "error_kind", "last_error", "result_json", "started_at", "ended_at")
     return {
         "item_id": item_id,
         "row_index": row["idx"],
-        "status": "pending" if row["status"] == "running" and not journal.is_running() else row["status"],
+        "status": ("stale" if row["earlier"] else "pending") if is_waiting else row["status"],
         "cells": dict(zip(journal.get("columns"), orjson.loads(row["cells"]), strict=True)),
         "current_attempt": row["attempt"],
         "attempts": [
             {key: attempt[key] for key in (*shown, "input_tokens", "output_tokens", "cost_usd")}
             | {
-                "system": json.loads(attempt["parts"])["system prompt"],
+                "system": attempt["system"],
                 "items": list(read_items(journal, attempt["id"], after)),
             }
             for attempt in attempts

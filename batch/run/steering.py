@@ -32,7 +32,7 @@ def answer_approval(journal: Journal, item_id: str, answer: Answer, number: int 
     query = """UPDATE approvals SET answer = ? WHERE id = (
                    SELECT min(id) FROM approvals WHERE item_id = ? AND answer IS NULL AND id = coalesce(?, id)
                ) RETURNING action"""
-    if not (answered := journal.db.execute(query, (answer, item_id, number)).fetchall()):
+    if not (answered := journal.original.execute(query, (answer, item_id, number)).fetchall()):
         raise Refused(f"The row {item_id!r} is not waiting for an approval. `status` lists those that are.")
     return f"{'Denied' if answer == 'no' else 'Approved'}: {answered[0][0]}"
 
@@ -40,9 +40,10 @@ def answer_approval(journal: Journal, item_id: str, answer: Answer, number: int 
 def _command(journal: Journal, item_id: str | None, kind: str, text: str | None) -> bool:
     """Whether the run has taken it yet."""
     _require_control(journal, item_id)
-    number = journal.db.execute("INSERT INTO commands VALUES (NULL, ?, ?, ?, NULL)", (item_id, kind, text)).lastrowid
+    db = journal.original
+    number = db.execute("INSERT INTO commands VALUES (NULL, ?, ?, ?, NULL)", (item_id, kind, text)).lastrowid
     deadline = time.monotonic() + _PATIENCE
-    while (outcome := journal.value("SELECT outcome FROM commands WHERE id = ?", number)) is None:
+    while (outcome := db.execute("SELECT max(outcome) FROM commands WHERE id = ?", [number]).fetchone()[0]) is None:
         if time.monotonic() > deadline:
             _require_control(journal, item_id)
             return False

@@ -15,8 +15,8 @@ from batch.run.journal import Journal
 from batch.run.observer import Observer
 from batch.run.outputs import publish, summary_path
 from batch.run.plan import Plan
-from batch.sandbox.facts import Seen
 from batch.sandbox.local import LocalWorkspace
+from batch.sandbox.recording import Reads
 from batch.sandbox.site import Site
 from batch.sandbox.workspace import Terms
 from batch.seat import Seat
@@ -121,7 +121,8 @@ class Summarizer:
 
     async def _ask(self, request: str, text: str, ours: Seat) -> str:
         seat, workspace = Seat(ours.slots, 0), LocalWorkspace(self._site, Terms())
-        desk = Desk(self._site.tree.root, workspace, Seen(None), _Unrecorded(), Spend(), [], _never_asked, turns_left=3)
+        reads = Reads(self._plan.facts, on_checkout=False)
+        desk = Desk(self._site.tree.root, workspace, reads, _Unrecorded(), Spend(), [], _never_asked, turns_left=3)
         agent = Agent(await self._crew.kit(self._outfit), desk, seat)
         agent.tell("prompt", f"{request} The whole job has {_counts(self._journal)}.\n\n{text}")
         try:

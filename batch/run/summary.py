@@ -1,9 +1,10 @@
 """How a run ended."""
 
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from batch.errors import ErrorKind, ExitCode
 from batch.llm.messages import Spend
@@ -45,13 +46,24 @@ class Summary(BaseModel):
     cost_usd: float | None
     exit_code: int
 
+    _parts: list[bytes] = PrivateAttr([])
+
     def table(self) -> "pl.DataFrame":
-        """The output table, typed, as the journal has it now."""
+        """The output table, typed, as this run left it."""
         import polars as pl
 
-        with open_journal(Path(self.output_csv_path)) as journal, journal.snapshot():
+        if not self._parts:  # It was made from JSON.
+            with open_journal(Path(self.output_csv_path)) as journal:
+                self.with_table_of(journal)
+        return pl.concat(map(pl.read_ipc_stream, self._parts))
+
+    def with_table_of(self, journal: Journal) -> "Summary":
+        """Compressed, since the table may be large and never asked for."""
+        with journal.snapshot():
             results = Results(journal)
-            return pl.concat([frame(results.columns, []), *(frame(results.columns, b) for b in results.batches())])
+            frames = (frame(results.columns, batch) for batch in chain([[]], results.batches()))
+            self._parts = [each.write_ipc_stream(None, compression="zstd").getvalue() for each in frames]
+        return self
 
 
 def summarize(journal: Journal, stop: Stop | None, reused: int, spent: Spend, *, gated: bool = False) -> Summary:

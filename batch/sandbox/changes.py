@@ -1,21 +1,70 @@
 """A file's state, and a row's change to it."""
 
+import errno
+import hashlib
 import os
 import stat
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from batch.text import digest
 
 ABSENT = "absent"
-NEW_MODE = stat.S_IFREG | 0o644
 TEMPORARY = ".spawn-agents-tmp"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+PART = 2**20
+_MOST_IN_MEMORY = 2**18
+
+os.umask(_UMASK := os.umask(0o077))  # It can be read only by setting it.
+NEW_MODE = stat.S_IFREG | 0o666 & ~_UMASK
 
 
 @dataclass(frozen=True, slots=True)
 class File:
-    data: bytes  # For a link, its target.
+    """A link's content is its target. Large contents stay on disk, so a row's memory does not follow its files."""
+
+    digest: str
     mode: int
+    size: int = field(compare=False)
+    parts: Callable[[], Iterable[bytes]] = field(compare=False, repr=False)
+
+    @staticmethod
+    def of(data: bytes, mode: int = NEW_MODE) -> "File":
+        return File(digest(data), mode, len(data), lambda: [data])
+
+    @staticmethod
+    def from_parts(parts: Iterable[bytes], mode: int) -> "File":
+        descriptor, path = tempfile.mkstemp()
+        os.unlink(path)
+
+        def read() -> Iterator[bytes]:
+            return (os.pread(descriptor, PART, start) for start in range(0, size, PART))
+
+        weakref.finalize(read, os.close, descriptor)
+        whole, size = hashlib.sha256(), 0
+        with open(descriptor, "wb", closefd=False) as copy:
+            for part in parts:
+                whole.update(part)
+                size += copy.write(part)
+        return File(whole.hexdigest()[:32], mode, size, read)
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(self.parts())
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    def with_mode(self, mode: int) -> "File":
+        return replace(self, mode=mode)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return File.of, (self.data, self.mode)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,61 +76,54 @@ class Change:
 
 
 def digest_of(file: File | None) -> str:
-    return ABSENT if file is None else digest(file.data)
+    return ABSENT if file is None else file.digest
+
+
+def same_content(one: File | None, other: File | None) -> bool:
+    return (one and (one.digest, one.is_link)) == (other and (other.digest, other.is_link))
 
 
 def load(root: str, name: str) -> File | None:
     """Follows no link, on the way or at the end."""
     path = os.path.join(root, name)
     with suppress(FileNotFoundError, NotADirectoryError):
-        mode = os.lstat(path).st_mode
-        if _through_link(path):
+        status = os.lstat(path)
+        if through_link(path):
             return None
-        if stat.S_ISLNK(mode):
-            return File(os.fsencode(os.readlink(path)), stat.S_IFLNK)
-        if stat.S_ISREG(mode):
+        if stat.S_ISLNK(status.st_mode):
+            return File.of(os.fsencode(os.readlink(path)), stat.S_IFLNK)
+        if stat.S_ISREG(status.st_mode):
+            mode = stat.S_IFREG | status.st_mode & 0o777
             with open(path, "rb") as file:
-                return File(file.read(), stat.S_IFREG | mode & 0o777)
+                if status.st_size <= _MOST_IN_MEMORY:
+                    return File.of(file.read(), mode)
+                return File.from_parts(iter(partial(file.read, PART), b""), mode)
     return None
 
 
-def store(root: str, name: str, file: File | None, *, durable: bool = False) -> None:
-    """Replaces or removes a file in one step."""
+def store(root: str, name: str, file: File | None) -> None:
+    """Replaces or removes a file of a private copy."""
     path = os.path.join(root, name)
-    if _through_link(path):
+    if through_link(path):
         raise NotADirectoryError(0, "a folder on its path is a link", name)
-    discard_temporary(root, name)
-    if file is None:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            os.unlink(path)
-        return
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    temporary = _temporary(path)
-    if stat.S_ISLNK(file.mode):
-        os.symlink(file.data, temporary)
-    else:
-        with open(temporary, "xb") as out:
-            with suppress(OSError):  # Root must not take over a user's file.
-                old = os.lstat(path)
-                os.fchown(out.fileno(), old.st_uid, old.st_gid)
-            os.fchmod(out.fileno(), file.mode & 0o777)
-            out.write(file.data)
-            if durable:
-                out.flush()
-                os.fsync(out.fileno())
-    if os.path.isdir(path) and not os.path.islink(path):
-        os.rmdir(path)
-    os.replace(temporary, path)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        os.rmdir(path) if file and is_folder(path) else os.unlink(path)
+    if file:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        create(path, file)
 
 
-def discard_temporary(root: str, name: str) -> None:
-    with suppress(OSError):
-        os.unlink(_temporary(os.path.join(root, name)))
+def create(path: str, file: File) -> None:
+    if file.is_link:
+        return os.symlink(file.data, path)
+    with open(path, "xb", opener=partial(os.open, mode=0o600)) as out:
+        out.writelines(file.parts())
+        return os.fchmod(out.fileno(), file.mode & 0o777)
 
 
-def _temporary(path: str) -> str:
-    return os.path.join(os.path.dirname(path), f".{digest(os.fsencode(path))[:8]}{TEMPORARY}")
+def is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _through_link(path: str) -> bool:
+def through_link(path: str) -> bool:
     return os.path.realpath(folder := os.path.dirname(path)) != folder

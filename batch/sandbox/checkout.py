@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batch.errors import ErrorKind, Refused, RowFailed, suggest
-from batch.sandbox.changes import NEW_MODE, File, store
+from batch.sandbox.changes import File, store
 from batch.sandbox.policy import Mount
 from batch.sandbox.process import capture
 from batch.sandbox.tree import user_env
@@ -49,7 +49,7 @@ class Clone:
     def disarm(self) -> None:
         """Before a command with the user's rights: git runs programs that these name, and a worker could write them."""
         shutil.rmtree(f"{self.root}/.git/hooks", ignore_errors=True)
-        store(self.root, ".git/config", File(self.config, NEW_MODE))
+        store(self.root, ".git/config", File.of(self.config))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Set
+from collections.abc import Collection, Set
+from fnmatch import fnmatchcase
+from pathlib import PurePath
 
 from batch.sandbox.tree import Tree, ask_git
 
@@ -22,8 +24,32 @@ def by_products(names: Set[str], source: str, copy: str) -> set[str]:
     answer = ask_git(source, "check-ignore", "-z", "--stdin", names=["./", *(f"./{name}" for name in rest)])
     # An outer repository that ignores the whole workspace has no view on what is in it.
     if answer is None or "./" in answer:
-        return caches | (rest - set(Tree(copy).files()) - set(Tree(source).files()))
+        return caches | (rest - set(Tree(copy).not_ignored()) - set(Tree(source).not_ignored()))
     ignored = caches | {name.removeprefix("./") for name in answer}
     if any(name.rpartition("/")[2] == ".gitignore" for name in rest):  # Rules that only the copy has.
-        ignored |= new - set(Tree(copy).files())
+        ignored |= new - set(Tree(copy).not_ignored())
     return ignored
+
+
+def without_caches(names: Collection[str], root: str) -> set[str]:
+    """Build tools mark their caches with this file."""
+    folders = {str(folder) for name in names for folder in PurePath(name).parents[:-1]}
+    tagged = tuple(f"{folder}/" for folder in folders if os.path.exists(f"{root}/{folder}/CACHEDIR.TAG"))
+    return {name for name in names if not _CACHES.search(name) and not name.startswith(tagged)}
+
+
+def is_asked_for(name: str, task: str, keep: Collection[str], *, is_new: bool) -> bool:
+    """By its path. A new file also by its own name, or by its folder with a slash at the end."""
+    if any(f"{name}/".startswith(f"{os.path.normpath(each)}/") or fnmatchcase(name, each) for each in keep):
+        return True
+    forms = [name]
+    if is_new and not _CACHES.search(name):
+        forms += [PurePath(name).name, *(f"{folder}/" for folder in PurePath(name).parents[:-1])]
+    alone = r"(?:(?<![\w.-])(?<![\w-]/)|(?<=\./)){}(?![\w/-]|\.\w)"
+    return any(form in task and re.search(alone.format(re.escape(form)), task) for form in forms)
+
+
+def may_replace(name: str, deleted: str) -> bool:
+    """As a.csv.gz and a.parquet do a.csv."""
+    stem = PurePath(deleted).name.lstrip(".").partition(".")[0]
+    return bool(re.match(rf"\.?{re.escape(stem)}(?![A-Za-z0-9])", PurePath(name).name))

@@ -11,13 +11,15 @@ from typing import Any, TypeVar
 
 from batch.errors import ToolError
 from batch.sandbox.backends import Unconfined
-from batch.sandbox.changes import NEW_MODE, Change, File, load, store
+from batch.sandbox.changes import NEW_MODE, NO_ROOM, Change, File, load
 from batch.sandbox.checkout import Clone
-from batch.sandbox.draft import Draft
+from batch.sandbox.draft import Draft, require_writable
+from batch.sandbox.landing import Moved, land
 from batch.sandbox.policy import Command, Mount, Policy, Ran
+from batch.sandbox.room import require_room
 from batch.sandbox.search import search
 from batch.sandbox.site import Site
-from batch.sandbox.tree import Tree
+from batch.sandbox.tree import LARGEST_FILE, Tree
 from batch.sandbox.view import PROTECTED, View, in_packages, scan
 from batch.sandbox.workspace import Purpose, Terms
 
@@ -49,7 +51,7 @@ class LocalWorkspace:
         glob = self._site.tree.relative(glob) or glob
         # Not in the copy, where the ignore rules of the folders above and of git itself are missing.
         changes = (await self.changes())[0] if self._private else []
-        edited = {each.name: each.after.data if each.after else None for each in changes}
+        edited = {each.name: _searched(each.after) if each.after else None for each in changes}
         return await asyncio.to_thread(search, self._draft.source, pattern, glob, edited)
 
     async def write(self, name: str, data: bytes) -> None:
@@ -60,10 +62,14 @@ class LocalWorkspace:
             try:
                 if self._private:
                     return self._draft.write(name, data)
-                old = load(self._draft.source.root, name)
-                store(self._draft.source.root, name, new := File(data, old.mode if old else NEW_MODE))
+                require_writable(name, old := load(self._draft.source.root, name))
+                land(self._draft.source.root, [Change(name, old, new := File.of(data, old.mode if old else NEW_MODE))])
                 self._in_place[name] = replace(self._in_place.get(name, Change(name, old, None)), after=new)
+            except Moved:
+                raise ToolError(f"{name} has just been changed by someone else. Read it again.") from None
             except OSError as error:
+                if error.errno in NO_ROOM:
+                    raise
                 raise ToolError(f"{name} cannot be written: {error.strerror}.") from None
 
     async def run(self, command: Command, purpose: Purpose, env: Mapping[str, str]) -> Ran:
@@ -76,11 +82,15 @@ class LocalWorkspace:
                     self._before_check = (await self._off_loop(self._draft.changes))[0]
                 if self._draft.view:
                     self._draft.view.touch()
-                ran = await self._run(command, policy)
+                ran = require_room(await self._run(command, policy))
                 if purpose is Purpose.PREPARE:
                     await self._off_loop(self._draft.start_here)
+                elif self._terms.writes and self._private and purpose in (Purpose.WORK, Purpose.APPROVED):
+                    self._draft.task = command.task
+                    self._draft.keep.update(self._site.tree.relative(path) or path for path in command.keep)
+                    ran = replace(ran, dropped=await self._off_loop(self._draft.news))
                 return ran
-        return await self._run(command, policy)
+        return require_room(await self._run(command, policy))
 
     async def changes(self) -> tuple[list[Change], list[str]]:
         if not self._terms.writes or not self._private:
@@ -175,6 +185,10 @@ class LocalWorkspace:
         mounts = backend.remaps and (policy.confined or backend.name == "bubblewrap")
         with nullcontext() if mounts else _links_for_mounts(policy):
             return await backend.run(command, policy)
+
+
+def _searched(file: File) -> bytes:
+    return file.data if file.size <= LARGEST_FILE else b""
 
 
 @contextmanager

@@ -4,45 +4,68 @@ import difflib
 import io
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator
 
 from batch.sandbox.changes import Change, File
+from batch.sandbox.lines import is_quick_to_compare, lines_of
 
-_MOST_WORK = 8_000_000
+_LARGEST_SHOWN = 2**20
 
 
-def patch_of(changes: Iterable[Change]) -> bytes:
-    return b"".join(line for change in changes for line in _lines(change.name, change.before, change.after))
+def patch_of(changes: Iterable[Change]) -> Iterator[bytes]:
+    for change in changes:
+        yield from _lines(change.name, change.before, change.after)
+
+
+def diff_to_show(changes: Iterable[Change], most: int) -> str:
+    """For a person: at most about `most` bytes, and nothing of large files."""
+    shown = bytearray()
+    for change in changes:
+        size = max(file.size for file in (change.before, change.after) if file)
+        if size > _LARGEST_SHOWN or len(shown) > most:
+            shown += _head(change.name, change.before, change.after) + b"[%d bytes, not shown]\n" % size
+        else:
+            shown += b"".join(patch_of([change]))
+    return shown.decode(errors="replace")
 
 
 def _lines(name: str, before: File | None, after: File | None) -> Iterator[bytes]:
-    if before and after and stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
+    if before and after and before.is_link != after.is_link:
         yield from _lines(name, before, None)
         before = None
-    old, new = _quoted(f"a/{name}"), _quoted(f"b/{name}")
-    yield b"diff --git %s %s\n" % (old, new)
-    if before is None or after is None:
-        yield b"%s file mode %s\n" % (b"new" if after else b"deleted", _mode(before or after))
-    elif _mode(before) != _mode(after):
-        yield b"old mode %s\nnew mode %s\n" % (_mode(before), _mode(after))
-    sides = [io.BytesIO(side.data if side else b"").readlines() for side in (before, after)]
-    names = (old if before else b"/dev/null", new if after else b"/dev/null")
-    for line in _hunks(sides[0], sides[1], names):
+    yield _head(name, before, after)
+    names = (_quoted(f"a/{name}") if before else b"/dev/null", _quoted(f"b/{name}") if after else b"/dev/null")
+    for line in _hunks(before, after, names):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 
-def _hunks(old: list[bytes], new: list[bytes], names: tuple[bytes, bytes]) -> Iterable[bytes]:
-    # difflib takes time in proportion to this, and would hold the whole job up for minutes.
-    if not old or not new or len(set(old) ^ set(new)) * len(old) < _MOST_WORK:
-        return difflib.diff_bytes(difflib.unified_diff, old, new, *names)
-    head = [b"--- %s\n+++ %s\n@@ -1,%d +1,%d @@\n" % (*names, len(old), len(new))]
-    return head + [b"-" + line for line in old] + [b"+" + line for line in new]
+def _head(name: str, before: File | None, after: File | None) -> bytes:
+    head = b"diff --git %s %s\n" % (_quoted(f"a/{name}"), _quoted(f"b/{name}"))
+    if before is None or after is None:
+        return head + b"%s file mode %s\n" % (b"new" if after else b"deleted", _mode(before or after))
+    return head + (b"old mode %s\nnew mode %s\n" % (_mode(before), _mode(after))) * (_mode(before) != _mode(after))
+
+
+def _hunks(before: File | None, after: File | None, names: tuple[bytes, bytes]) -> Iterator[bytes]:
+    if before and after and max(before.size, after.size) <= 8 * _LARGEST_SHOWN:
+        old, new = lines_of(before), lines_of(after)
+        if is_quick_to_compare(old, new):
+            yield from difflib.diff_bytes(difflib.unified_diff, old, new, *names)
+            return
+    counts = [sum(1 for _ in _stream(file)) for file in (before, after)]
+    if any(counts) and not (before and after and before.digest == after.digest):
+        yield b"--- %s\n+++ %s\n" % names
+        yield b"@@ -%s +%s @@\n" % tuple(b"1" if n == 1 else b"%d,%d" % (n > 0, n) for n in counts)
+        yield from (b"-" + line for line in _stream(before))
+        yield from (b"+" + line for line in _stream(after))
+
+
+def _stream(file: File | None) -> io.BytesIO:
+    return io.BytesIO(file.data if file else b"")
 
 
 def _mode(file: File | None) -> bytes:
-    mode = file.mode if file else 0
-    return b"120000" if stat.S_ISLNK(mode) else b"100755" if mode & 0o100 else b"100644"
+    return b"120000" if file and file.is_link else b"100755" if file and file.mode & 0o100 else b"100644"
 
 
 def _quoted(name: str) -> bytes:

@@ -30,6 +30,8 @@ class Command:
     argv: tuple[str, ...]
     timeout: float
     workdir: str = "."  # Relative to the workspace.
+    task: str = ""  # An ignored file that it writes is an edit if this text names it,
+    keep: tuple[str, ...] = ()  # or one of these paths does.
     stdin: bytes | None = None
 
 
@@ -38,3 +40,4 @@ class Ran:
     exit_code: int | None  # None if it was stopped.
     output: str  # stdout and stderr together, capped.
     stopped: str = ""  # Why, in words for the worker: the timeout, or too much output.
+    dropped: str = ""  # In words for the worker: what it wrote that will not be kept.

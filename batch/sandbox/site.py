@@ -37,6 +37,10 @@ class Site:
         source = self.new_folder() if private else self.tree.root
         self.backend = await choose_backend(Policy(Mount(source, self.tree.root, private), self.new_folder(), self.env))
 
+    def in_sight(self) -> list[str]:
+        found = scan(self.tree.root, self.hidden)
+        return [f"{self.tree.root}/{n}" for n in (*found.files, *found.shared) if not n.endswith(".git")]
+
     def close(self) -> None:
         if self._janitor and self._janitor.stdin:
             self._janitor.stdin.close()

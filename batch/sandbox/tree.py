@@ -30,6 +30,9 @@ class Tree:
         inside_own = tuple(f"{name}/" for name in self.own)
         return sorted(name for name in found - self.own - self.unlisted if not name.startswith(inside_own))
 
+    def not_ignored(self) -> list[str]:
+        return self.files()
+
     def resolve(self, path: str) -> str:
         """The path from the root with links followed, if a worker may use it."""
         try:

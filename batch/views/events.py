@@ -39,7 +39,7 @@ class RowFinished(BaseModel):
 
 
 class RowReused(BaseModel):
-    """The row was set up, and its earlier result proved still good."""
+    """The row was set up or replayed, and its earlier result proved still good."""
 
     type: Literal["row_reused"] = "row_reused"
     at: float

@@ -30,12 +30,18 @@ def header(plan: "Plan", sandbox: str, *, table: bool = True) -> str:
         ("Output", short(plan.job.output)),
         *(("Note", notice) for notice in plan.job.notices),
     ]
-    if plan.reused or plan.recheck or plan.reasons:
-        why = ", ".join(f"{number:,} {reason}" for reason, number in plan.reasons.most_common())
-        recheck = f"{plan.recheck:,} to recheck, " if plan.recheck else ""
+    reuse = plan.reuse
+    if plan.reused or reuse.recheck or reuse.reasons:
+        why = ", ".join(f"{number:,} {reason}" for reason, number in reuse.reasons.most_common())
+        how = "recheck" if options.setup or options.checkout else "recheck by replaying their commands"
+        recheck = f"{reuse.recheck:,} to {how}, " if reuse.recheck else ""
         lines.append(
-            ("Reuse", f"{plan.reused:,} reused, {recheck}{plan.reasons.total():,} to run{why and f' ({why})'}")
+            ("Reuse", f"{plan.reused:,} reused, {recheck}{reuse.reasons.total():,} to run{why and f' ({why})'}")
         )
+    if reuse.changed_since:
+        kept = f"{count(reuse.changed_since, 'row')} kept for edits in files that have changed since"
+        undo = f"spawn-agents undo {shlex.quote(short(plan.job.output))} ITEM_ID"
+        lines.append(("Edits", f"{kept}. To do one again: `{undo}`, or --fresh --only ITEM_ID to work on top."))
     return "\n".join(f"{name:<8} {text}" for name, text in lines if table or name not in ("Input", "Output"))
 
 
@@ -77,6 +83,11 @@ def status_text(status: Status) -> str:
         f"{_counts(status.completed_items, status.failed_items, status.pending_items)}{running}.",
         f"Spent over all runs: {_spend(status.input_tokens, status.output_tokens, status.cost_usd)}.",
     ]
+    if status.stale_items:
+        lines.insert(2, f"Of the pending rows, {status.stale_items:,} show a stale result: one from before a change.")
+    if status.half_applied:
+        ids = ", ".join(one_line(item_id, 40) for item_id in status.half_applied[:_MOST_LISTED])
+        lines.append(f"The edits of {ids} are half applied. Run the job again to finish them, or `undo` them.")
     for row in status.running[:_MOST_LISTED]:
         lines.append(f"  running  {one_line(row.item_id, 40)}  {row.agent}  {clock(row.seconds)}  {row.step}")
     output = shlex.quote(short(Path(status.output_csv_path)))

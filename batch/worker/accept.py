@@ -31,7 +31,6 @@ async def accept(agent: Agent, finished: Finished, *, applies: bool) -> None:
 async def _check(agent: Agent, check: Command) -> None:
     desk = agent.desk
     desk.transcript.step("check")
-    await desk.seen.command(outside=agent.kit.role.options.network_access)
     ran = await desk.workspace.run(check, Purpose.CHECK, desk.variables)
     ending = masked(ending_of(ran), desk.secrets)
     agent.record("check", text=ending)

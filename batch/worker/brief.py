@@ -1,26 +1,30 @@
 """What a row's worker is given, apart from its row, and the commands around its work."""
 
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import astuple
 from functools import cached_property
+from urllib.parse import urlsplit
 
 from batch.job.command import CommandTemplate
 from batch.job.job import Job, Role
+from batch.job.roles import RoleDefinition
 from batch.job.template import Template
 from batch.llm.messages import Json
+from batch.sandbox.policy import Command
 from batch.sandbox.workspace import Terms
-from batch.text import ascii_json, compact_json, digest
+from batch.text import compact_json, digest_of_json
 from batch.worker.outfit import Outfit, working_tools
 from batch.worker.prompt import FOR_A_ROW, system_prompt
-from batch.worker.report import REPORT, report_tools
+from batch.worker.report import report_tools
 from batch.worker.tool import Tool
 
 
 class Brief(Outfit):
     opening = FOR_A_ROW
     depth = 1
-    repeatable = True  # Whether a conflict may be met by working the row again.
+    is_ask = False  # Its jobs apply their own edits, so it is never worked again after a conflict.
 
     def __init__(self, job: Job, role: Role, columns: Sequence[str]) -> None:
         options, self.columns = role.options, columns
@@ -50,37 +54,71 @@ class Brief(Outfit):
     def own_tools(self, job: Job) -> list[Tool]:
         return report_tools(job.schema)
 
+    def prepare_command(self, cells: Sequence[str]) -> Command | None:
+        return Command(self.prepare.fill(cells), 3600) if self.prepare else None
+
+    def check_commands(self, cells: Sequence[str]) -> list[Command]:
+        return [Command(check.fill(cells), 3600) for check in self.check]
+
+    @cached_property
+    def check_files(self) -> list[str]:
+        return []
+
     def task(self, cells: Sequence[str]) -> str:
         row = compact_json(dict(zip(self.columns, cells, strict=True)))
         return f"{self._template.fill(cells)}\n\nThe row, as data:\n{row}"
 
+    def whole_task(self, cells: Sequence[str]) -> str:
+        return f"{self.role.definition.instructions}\n{self.task(cells)}" if self.terms.writes else ""
+
     @cached_property
-    def parts(self) -> Json:
-        """Everything that makes a completed row stale by changing, under the name that the user is told."""
-        options, definition = self.role.options, self.role.definition
-        choices = [(brief.role.definition.description, brief.parts) for brief in self.choices.values()]
+    def settings(self) -> Json:
+        """What the user chose that makes a completed row stale by changing, under the name that they are told."""
+        job, options, definition = self.job, self.role.options, self.role.definition
+        choices = [
+            (brief.role.definition.users_text("description"), brief.settings | {"server": None})
+            for brief in self.choices.values()
+        ]
         # Which programs serve the tools, and not their settings, which may hold keys.
         servers = [(s.name, s.command, s.args, s.url, s.enabled_tools, s.disabled_tools) for s in self.role.mcp_servers]
-        return {
-            "instruction": self.job.instruction,
-            "schema": self.job.schema.document,
-            "role": [definition.name, definition.instructions, choices and _digest(choices)],
-            "AGENTS.md or skills": _digest(self.role.guidance),
+        settings = {
+            "instruction": job.instruction,
+            "schema": job.schema.document,
+            "role": [definition.name, definition.users_text("instructions"), choices and digest_of_json(choices)],
+            "AGENTS.md or skills": digest_of_json(astuple(self.role.guidance)),
             "model": self.prefix.model,
+            "server": {
+                brief.prefix.model: _server(brief.role.endpoint.url) for brief in (self, *self.choices.values())
+            },
             "effort": self.prefix.effort,
-            "tools": [options.tools, self.depth < self.job.max_depth],
-            "MCP servers": _digest(servers),
+            "tools": [options.tools, self.depth < job.max_depth],
+            "MCP servers": digest_of_json(servers),
             "sandbox": [options.sandbox_mode, options.network_access],
             "--no-apply": options.apply,
-            # Applied edits are judged by nothing else, and must not count as made in another folder.
-            "workspace": self.terms.writes and os.path.relpath(self.job.workspace, self.job.output.parent),
-            "check": options.check or None,
+            "workspace": self.terms.writes and os.path.relpath(job.workspace, job.output.parent),
+            "check": options.check,
             "checkout": bool(self.revision),
             "setup": bool(self.setup),
-            "tool definitions": [asdict(spec) for spec in self.prefix.tools if spec.name != REPORT],
-            "system prompt": self.prefix.system,
         }
+        # Left out at their defaults, so that adding one here changes no other job's fingerprint.
+        rare = {
+            "ask": self.is_ask,
+            "prepare": options.prepare,
+            "subagent roles": self.depth < job.max_depth
+            and digest_of_json(list(map(_chosen, job.definitions.values()))),
+            "shell_environment_policy": (env := job.command_env({})).keys() - {"PATH"} and digest_of_json(env),
+        }
+        return settings | {key: value for key, value in rare.items() if value}
 
 
-def _digest(value: object) -> str:
-    return digest(ascii_json(value).encode())
+def _chosen(role: RoleDefinition) -> list[object]:
+    return [role.name, role.users_text("description"), role.users_text("instructions"), role.settings.get("model")]
+
+
+def _server(url: str) -> str:
+    """Less a password, and less a port on this machine, which many servers pick anew at each start."""
+    parts = urlsplit(url)
+    if not parts.hostname:
+        return url
+    here = re.fullmatch(r"localhost|127\.[\d.]+|::1|0\.0\.0\.0", parts.hostname)
+    return f"{parts.scheme}://{parts.hostname}{'' if here or not parts.port else f':{parts.port}'}{parts.path}"

@@ -49,11 +49,14 @@ def command_tool(role: Role) -> Tool:
             purpose = Purpose.APPROVED
         elif prompt:
             await desk.approve(agent, Action(f"run{place}: {text}", prompt))
-        await desk.seen.command(outside=purpose is Purpose.APPROVED or options.network_access or not confined)
-        command = Command(argv, (arguments.get("timeout_ms") or _DEFAULT_MS) / 1000, workdir)
-        return ending_of(await desk.workspace.run(command, purpose, {}))
+        seconds = (arguments.get("timeout_ms") or _DEFAULT_MS) / 1000
+        command = Command(argv, seconds, workdir, task=desk.task, keep=tuple(arguments.get("keep", ())))
+        ran = await desk.workspace.run(command, purpose, {})
+        return f"{ending_of(ran)}\n{ran.dropped}".rstrip("\n")
 
     optional = {"workdir": typed("string"), "timeout_ms": typed("integer", f"Default {_DEFAULT_MS}.", minimum=0)}
+    if options.sandbox_mode == "workspace-write":
+        optional["keep"] = typed("array", "Git-ignored files or folders to keep as edits.", items=typed("string"))
     if confined:
         optional["sandbox_permissions"] = typed("string", enum=["use_default", "require_escalated"])
         optional["justification"] = typed("string", "Why it must run outside the sandbox.")

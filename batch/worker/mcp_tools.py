@@ -195,7 +195,7 @@ def _tool(name: str, listed: "types.Tool", server: McpServer, connection: _Conne
             what = f"call {listed.name} of the MCP server {server.name}"
             action = Action(f"{what} with {compact_json(arguments)}", reason, what, 'approval_mode = "approve"')
             await agent.desk.approve(agent, action)
-        agent.desk.seen.outside()
+        agent.desk.reads.outside()
         result = await connection.call(listed.name, arguments, server.tool_timeout_sec)
         # Masked first, or the cut could leave half a key.
         text = keep_ends(masked(_text(result), agent.desk.secrets), KEPT_BYTES)

@@ -29,4 +29,4 @@ def system_prompt(role: Role, opening: str) -> str:
             f"Commands run in a sandbox. The network is {'on' if options.network_access else 'off'}, the home "
             f"directory is hidden, and they can write to $TMPDIR{' and the workspace' if writes else ''}. {_ESCALATE}"
         )
-    return "\n\n".join(filter(None, ["\n".join(parts), role.guidance, role.definition.instructions]))
+    return "\n\n".join(filter(None, ["\n".join(parts), str(role.guidance), role.definition.instructions]))

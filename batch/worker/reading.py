@@ -48,10 +48,7 @@ async def read_file(agent: "Agent", arguments: Json) -> str:
 
 
 async def search_files(agent: "Agent", arguments: Json) -> str:
-    pattern, glob = arguments.get("pattern", ""), arguments.get("glob", "")
-    output = await agent.desk.workspace.search(pattern, glob)
-    await agent.desk.seen.search(pattern, glob, output)
-    return output
+    return await agent.desk.workspace.search(arguments.get("pattern", ""), arguments.get("glob", ""))
 
 
 def reading_tools() -> list[Tool]:

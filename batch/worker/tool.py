@@ -10,8 +10,8 @@ from batch.job.schema import Schema
 from batch.llm.messages import Json, Spend, ToolSpec
 from batch.sandbox.changes import Change
 from batch.sandbox.editing import Document, EditLog
-from batch.sandbox.facts import Seen
 from batch.sandbox.policy import Command
+from batch.sandbox.recording import Reads
 from batch.sandbox.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Desk:
 
     root: str  # The workspace's real path.
     workspace: Workspace
-    seen: Seen
+    reads: Reads
     transcript: Transcript
     spend: Spend
     secrets: list[str]
@@ -54,6 +54,7 @@ class Desk:
     checks: list[Command] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)  # The row, for the job's own commands.
     attachments: dict[str, bytes] = field(default_factory=dict)  # Texts that `read_file` can open.
+    task: str = ""
     failed_checks: int = 0
     changes: list[Change] = field(default_factory=list)  # As they stood when the report was accepted.
     edit_logs: dict[str, EditLog] = field(default_factory=dict)
@@ -62,9 +63,7 @@ class Desk:
     async def read(self, path: str) -> tuple[str, bytes | None]:
         if path in self.attachments:
             return path, self.attachments[path]
-        name, data = await self.workspace.read(path)
-        self.seen.file(path, name, data)
-        return name, data
+        return await self.workspace.read(path)
 
     def document(self, name: str, data: bytes) -> Document:
         """A file keeps the encoding that it was first seen in: half translated, it may look like another."""

@@ -31,6 +31,7 @@ class Outcome:
 async def work(agent: Agent, brief: Brief, cells: Sequence[str], gathered: str | None) -> Outcome:
     """`gathered` is the output of the job's setup command."""
     desk, parts = agent.desk, [brief.task(cells)]
+    desk.task = brief.whole_task(cells)
     never = brief.role.options.max_runtime_seconds * 2  # The row's own deadline ends these commands.
     if brief.check or brief.prepare:
         desk.variables = row_variables(brief.columns, cells)
@@ -39,7 +40,6 @@ async def work(agent: Agent, brief: Brief, cells: Sequence[str], gathered: str |
         parts.append(_context(agent, masked(gathered, desk.secrets)))
     if brief.prepare:
         desk.transcript.step("prepare")
-        desk.seen.prepared = True
         ran = await desk.workspace.run(Command(brief.prepare.fill(cells), never), Purpose.PREPARE, desk.variables)
         ending = masked(keep_ends(ending_of(ran), 400 if ran.exit_code == 0 else 4000), desk.secrets)
         parts.append(f"A command has been run to prepare the workspace. How it ended, as data:\n{ending}")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from batch.run.journal import Journal
+from batch.run.results import SHOWN_ROWS
 from batch.run.status import read_items
 from batch.text import ascii_json, dollars, keep_ends
 from batch.views.html.survey import Pick, Survey, cause_mark
@@ -17,11 +18,11 @@ from batch.views.words import clock
 ROW_BYTES, TRANSCRIPT_BYTES = 16_000_000, 64_000_000
 _PACK = 2**19  # Opening a row unpacks about this much.
 _LONGEST_CELL, _LONGEST_TEXT = 20_000, 200_000
-_ROW = """SELECT cells, source_id, attempts.* FROM rows
-          LEFT JOIN attempts ON id = attempt AND rows.status IN ('completed', 'failed') WHERE idx = ?"""
-_ATTEMPTS = """SELECT attempts.*, attempts.id = rows.attempt AS current, parts FROM rows
+_ROW = f"SELECT cells, source_id, attempts.* FROM {SHOWN_ROWS} WHERE idx = ?"
+_EDITS = "SELECT iif(undoes IS NULL, state, 'undone') FROM edits WHERE attempt = ? ORDER BY id DESC"
+_ATTEMPTS = """SELECT attempts.*, attempts.id = coalesce(rows.attempt, earlier) AS current, system FROM rows
                JOIN attempts ON (attempts.digest = rows.digest AND attempts.copy = rows.copy) OR attempts.id = attempt
-               JOIN briefs ON briefs.id = attempts.brief WHERE idx = ? ORDER BY attempts.id"""
+               JOIN wordings ON wordings.id = wording WHERE idx = ? ORDER BY attempts.id"""
 
 
 def write_rows(journal: Journal, survey: Survey, file: IO[str]) -> list[Pick]:
@@ -63,9 +64,10 @@ def _row(record: sqlite3.Row, pick: Pick, survey: Survey) -> dict[str, Any]:
     marks = {"status": pick.status} | ({"gate": "met"} if pick.item_id in survey.gated else {})
     cells = [keep_ends(cell, _LONGEST_CELL) for cell in json.loads(record["cells"])]
     row: dict[str, Any] = {"index": pick.idx, "id": pick.item_id, "cells": cells, "marks": marks}
-    if pick.status == "completed":
+    if pick.status in ("completed", "stale"):
         result = json.loads(record["result_json"])
-        marks |= {f"chart{number}": chart.mark(result) for number, chart in enumerate(survey.charts)}
+        if pick.status == "completed":
+            marks |= {f"chart{number}": chart.mark(result) for number, chart in enumerate(survey.charts)}
         row["result"] = _exact(record["result_json"])
     elif pick.status == "failed":
         marks["cause"] = cause_mark(record["error_kind"], record["last_error"])
@@ -109,8 +111,8 @@ def _attempt(journal: Journal, attempt: sqlite3.Row) -> dict[str, Any]:
         "current": bool(attempt["current"]),
         "facts": facts,
         "error": attempt["error_kind"] and f"{attempt['error_kind']}: {attempt['last_error']}",
-        "system": keep_ends(json.loads(attempt["parts"])["system prompt"], _LONGEST_TEXT),
-        "edits": journal.value("SELECT state FROM edits WHERE attempt = ?", attempt["id"]),
+        "system": keep_ends(attempt["system"], _LONGEST_TEXT),
+        "edits": journal.value(_EDITS, attempt["id"]),
         "items": [_item(item, attempt["started_at"]) for item in read_items(journal, attempt["id"])],
     }
 

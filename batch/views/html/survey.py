@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 from batch.errors import Refused
 from batch.run.gate import gated_rows
 from batch.run.journal import Journal
-from batch.run.results import Results
+from batch.run.results import SHOWN_ROWS, SHOWN_STATUS, Results
 from batch.run.status import cause_of
 from batch.text import ascii_json
 
 MOST_ROWS = 10_000
 _HUES = 5  # In report.css.
-_ROWS = """SELECT idx, rows.item_id, iif(rows.status IN ('completed', 'failed'), rows.status, 'pending'),
-                  result_json, attempt IS NOT NULL FROM rows LEFT JOIN attempts ON id = attempt"""
+_ROWS = f"SELECT idx, rows.item_id, {SHOWN_STATUS}, result_json, coalesce(attempt, earlier) NOT NULL FROM {SHOWN_ROWS}"
 
 
 class Pick(NamedTuple):

@@ -3,7 +3,7 @@
 const PAGE = 100;
 const MOST_RESULT_COLUMNS = 8;
 const MOST_INPUT_COLUMNS = 3;
-const STATUS_ORDER = ["failed", "completed", "pending"];
+const STATUS_ORDER = ["failed", "completed", "stale", "pending"];
 
 const view = { filters: new Map(), words: [], column: null, direction: 1, matches: rows };
 
@@ -13,7 +13,7 @@ function resultColumn(name) {
   if (number < 0) return { name, isResult: true, key: (row) => sortKey(value(row)), cell: (row) => briefView(value(row)) };
   const bars = new Map(layout.charts[number].bars.map(([mark, hue], place) => [mark, { hue, place }]));
   const bar = (row) => ((value(row) ?? null) === null ? null : bars.get(row.marks[`chart${number}`]));
-  const cell = (row) => bar(row) && make(`span.pill.hue${bar(row).hue}`, shorten(valueText(value(row)), 60));
+  const cell = (row) => (bar(row) ? make(`span.pill.hue${bar(row).hue}`, shorten(valueText(value(row)), 60)) : briefView(value(row)));
   return { name, isResult: true, key: (row) => bar(row)?.place, cell };
 }
 

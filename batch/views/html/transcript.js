@@ -4,6 +4,7 @@ const EDITS = new Map([
   ["applied", "applied"],
   ["applying", "being applied"],
   ["patch", "kept as a patch"],
+  ["undone", "applied, then undone"],
   ["reverted", "applied, then reverted"],
 ]);
 

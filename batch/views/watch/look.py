@@ -11,6 +11,7 @@ MARKS = {
     "waiting": ("! APPROVE?", "bold yellow"),
     "completed": ("✓ completed", "green"),
     "failed": ("✗ failed", "red"),
+    "stale": ("~ stale", "dim"),
     "pending": ("· pending", "dim"),
 }
 _STATES = {"running": "cyan", "finished": "green", "stopped": "yellow", "crashed": "red"}

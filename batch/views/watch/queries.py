@@ -13,10 +13,11 @@ from batch.run.status import Status, read_status
 from batch.text import compact_json
 
 T = TypeVar("T")
-STATUSES = ("", "running", "waiting", "failed", "completed", "pending")
-_ROWS = "rows LEFT JOIN attempts ON attempts.id = attempt"
+STATUSES = ("", "running", "waiting", "failed", "completed", "stale", "pending")
+_ROWS = "rows LEFT JOIN attempts ON attempts.id = iif(rows.status = 'pending', earlier, attempt)"
 # A job that is not alive has left its running rows and its approvals behind.
-_STATUS = """CASE WHEN rows.status != 'running' THEN rows.status WHEN NOT :alive THEN 'pending'
+_STATUS = """CASE WHEN rows.status = 'pending' AND earlier THEN 'stale'
+             WHEN rows.status != 'running' THEN rows.status WHEN NOT :alive THEN 'pending'
              WHEN rows.item_id IN (SELECT item_id FROM approvals WHERE answer IS NULL) THEN 'waiting'
              ELSE 'running' END"""
 
@@ -111,6 +112,7 @@ def _line(row: sqlite3.Row) -> Line:
         "waiting": row["action"],
         "failed": f"{row['error_kind']}: {row['error']}",
         "completed": row["result"],
+        "stale": row["result"],
     }[row["shown"]]
     seconds = (row["ended_at"] or time.time()) - row["started_at"]
     return Line(row["item_id"], row["shown"], row["agent"], detail, seconds, row["cost_usd"])

@@ -132,7 +132,7 @@ class Rows(ScrollView, can_focus=True):
         text = self._columns(line.item_id, status, style, line.agent, line.detail, took, cost)
         if is_selected:
             return Text("›" + text.plain[1:], "reverse " + (style if line.status == "waiting" else ""))
-        if line.status in ("waiting", "pending"):
+        if line.status in ("waiting", "stale", "pending"):
             text.stylize(style)
         return text
 

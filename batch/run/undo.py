@@ -1,0 +1,126 @@
+"""Takes applied edits back, one row at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from batch.errors import Refused
+from batch.run.condition import Condition
+from batch.run.journal import Journal, hold_journal, open_journal
+from batch.run.ledger import EditHistory, NotKept
+from batch.run.outputs import check_output, export
+from batch.run.recovery import plan_recovery, settle_what_landed
+from batch.run.results import Results
+from batch.run.standing import EditedRow, edited_rows
+from batch.run.status import find_row
+from batch.sandbox.changes import Change, load
+from batch.sandbox.landing import Moved, land
+from batch.sandbox.lines import Overlap, taken_back
+from batch.sandbox.reservations import Reservations
+
+
+@dataclass
+class Undone:
+    rows: int = 0
+    files: set[str] = field(default_factory=set)
+    left: dict[str, str] = field(default_factory=dict)  # Why each of these rows was left whole.
+
+
+async def undo(
+    output: Path, item_ids: Sequence[str], where: Sequence[str], say: Callable[[str], None], *, force: bool = False
+) -> Undone:
+    with open_journal(output) as journal:
+        output = journal.output
+    with hold_journal(output) as journal:
+        with journal.transaction():
+            journal.migrate()
+            check_output(journal, output, force)
+            recovery = plan_recovery(journal)
+            rows = _wanted(journal, edited_rows(journal, EditHistory(journal).states(recovery.writes)), item_ids, where)
+            recovery.finish()
+        for note in recovery.notes:
+            say(note)
+        try:
+            return await _undo_rows(journal, rows)
+        finally:
+            export(journal, output, force=force)
+
+
+def take_back(journal: Journal, attempt: int, edits: Iterable[int], then: Callable[[], object] = lambda: None) -> None:
+    """All of these edits, or none. `then` is written to the journal together with that."""
+    history = EditHistory(journal)
+    root, changes, undoes = history.root, dict[str, Change](), dict[str, list[int]]()
+    for edit in sorted(edits, reverse=True):
+        made = history.change(edit)
+        so_far = changes.get(made.name) or Change(made.name, now := load(root, made.name), now)
+        try:
+            changes[made.name] = Change(made.name, so_far.before, taken_back(made.before, made.after, so_far.after))
+        except Overlap:
+            raise Overlap(made.name) from None
+        undoes.setdefault(made.name, []).append(edit)
+    with journal.transaction():
+        history.record(attempt, changes.values(), "applying", undoes)
+        then()
+    try:
+        land(root, list(changes.values()))
+    except (Moved, OSError):
+        with journal.transaction():
+            settle_what_landed(history, attempt)
+        raise
+    with journal.transaction():
+        history.settle(attempt)
+
+
+def why_not_undone(error: Exception) -> str:
+    if isinstance(error, NotKept):
+        return f"the release that edited {error} did not keep its earlier bytes"
+    if isinstance(error, OSError):
+        return f"a file cannot be written: {error}"
+    return f"its lines in {error} have changed since"
+
+
+def _wanted(journal: Journal, rows: list[EditedRow], item_ids: Sequence[str], where: Sequence[str]) -> list[EditedRow]:
+    removed = {row.item_id for row in rows if row.index is None}
+    indexes = {find_row(journal, item_id)["idx"] for item_id in item_ids if item_id not in removed}
+    if item_ids:
+        rows = [row for row in rows if row.index in indexes or row.item_id in item_ids]
+    for condition in where:
+        if not condition:
+            raise Refused("--where is empty. Give a value, or drop it.")
+        met = _rows_where(journal, condition)
+        rows = [row for row in rows if row.index in met]
+    return rows
+
+
+def _rows_where(journal: Journal, sql: str) -> set[object]:
+    results = Results(journal)
+    condition, column = Condition("--where", sql, results.columns), [c.name for c in results.columns].index("row_index")
+    return {
+        index
+        for batch in results.batches()
+        for index, met in zip(batch[column], condition.test(batch), strict=True)
+        if met
+    }
+
+
+async def _undo_rows(journal: Journal, rows: list[EditedRow]) -> Undone:
+    """The latest first, since later edits may rest on earlier ones."""
+    undone, reservations = Undone(), Reservations(EditHistory(journal).root)
+    for row in sorted(rows, key=lambda row: -max(row.edits)):
+        await reservations.hold("", set(row.edits.values()))
+        try:
+            take_back(journal, row.attempts[-1], row.edits, partial(_make_pending, journal, row.index))
+        except (Overlap, NotKept, Moved, OSError) as error:
+            undone.left[row.item_id] = why_not_undone(error)
+        else:
+            undone.rows += 1
+            undone.files.update(row.edits.values())
+        finally:
+            reservations.release("")
+    return undone
+
+
+def _make_pending(journal: Journal, index: int | None) -> None:
+    journal.db.execute("UPDATE rows SET status = 'pending', attempt = NULL, earlier = NULL WHERE idx = ?", [index])
+    journal.set("summary_is_current", False)
