@@ -18,6 +18,7 @@ from tests.cluster import HUB, PATH, Network, up, why_not
 from tests.conftest import KEY, ROOT, cli, git, read_csv, repository, until, write
 from tests.sample_workers import RISKS, SOURCES, auditor, make_sample, translated, translator
 from tests.scripted import call, report, report_output, run, steps, together
+from tests.test_checkout_freshness import behind
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -332,3 +333,21 @@ def test_tls_as_documented_admits_only_holders_of_a_key_which_commands_cannot_re
     done = cli(*command)
     assert done.returncode == 0, done.stderr
     assert "made\n-----BEGIN CERTIFICATE" in outputs(job)[0] and "PRIVATE KEY" not in outputs(job)[0]
+
+
+@pytest.mark.parametrize("check", ["./verify", "../verify", "sh {}/project/verify"])
+def test_a_node_runs_the_users_own_check(job, server, on_cluster, check):
+    for name in ("verify", "project/verify"):
+        write(name, "#!/bin/sh\ntest -f made || { echo not made; exit 1; }\n").chmod(0o755)
+    server.script = steps(run(": > verify"), report(), run("touch made"), report())
+    on_cluster("--agent", "worker", "-C", "project", "--check", check.format(job.folder))
+    assert "not made" in server.requests[2].outputs[-1] and Path("project/made").exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--depth=1"]])
+def test_a_node_sees_the_remotes_branches_as_they_are_now(job, server, on_cluster, tmp_path_factory, flags):
+    job.input(2)
+    behind(tmp_path_factory.mktemp("remote"), *flags)
+    server.script = steps(run("git diff --name-only origin/main...HEAD"), report_output)
+    on_cluster("-C", "repo", "--fetch", "origin", "--checkout", "pull/{n}/head")
+    assert outputs(job) == ["pr1", "pr2"]

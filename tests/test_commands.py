@@ -105,7 +105,7 @@ def test_a_cell_stays_one_argument(job, server, cell):
     ("cell", "options", "message"),
     [
         ("a", {"setup": "sh -c 'echo broke >&2; exit 3'"}, "exited with 3: broke"),
-        ("a", {"setup": "no-such-program"}, "no-such-program"),
+        ("a", {"setup": "no-such-program-{x}"}, "no-such-program"),
         ("--output=pwned", {"setup": "git diff {x}"}, "taken for an option"),
         ("--help", {"check": "cat {x}"}, "taken for an option"),
         ("$(touch pwned)", {"setup": "sh -c 'echo {x}'"}, "ROW_NAME"),

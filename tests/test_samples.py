@@ -115,7 +115,10 @@ def test_translation_changes_comments_and_no_other_byte(server, tmp_path):
     [
         (edit("src/receipt.c", "料金表", "Prices"), "src/receipt.c: line 5 changed outside a comment"),
         (edit("src/retry.go", "1 <<", "2 <<"), "src/retry.go: line 7 changed outside a comment"),
-        (edit("only_comments.py", "    main()", "    pass"), "only_comments.py: line"),
+        (
+            edit("only_comments.py", "    main()", "    pass") + edit("src/retry.go", "1 <<", "2 <<"),
+            "src/retry.go: line 7 changed outside a comment",
+        ),
     ],
     ids=["its own file", "another file", "the check"],
 )

@@ -25,7 +25,8 @@ class Source:
         root = self.site.tree.root
         if top := await top_of(root):
             self.inside = os.path.relpath(root, top)
-            self._history = await history_of(top, self.site.new_folder())
+            fetched = self.site.repository.fetched if self.site.repository else None
+            self._history = await history_of(fetched or top, self.site.new_folder())
             self.around = _in_git(self._history.items)
             for name in (str(folder / ".gitignore") for folder in Path(self.inside).parents):
                 if item := item_at(f"{top}/{name}"):

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Sequence
 
 from batch.errors import ErrorKind, Refused, RowFailed
+from batch.job.programs import SHELLS, UNKNOWN, started_by
 from batch.job.template import Template, find_column
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish"}
 _LONGEST_VARIABLE, _ALL_VARIABLES = 32_000, 100_000
 
 
@@ -36,6 +36,7 @@ class CommandTemplate:
             )
         self._words = [Template(word, columns, flag) for word in words]
         self._scripts = {at + 1 for at, word in enumerate(words) if _starts_script(word, words[:at])}
+        self.started = started_by([word.fill([UNKNOWN] * len(columns)) for word in self._words])
 
     def fill(self, cells: Sequence[str]) -> tuple[str, ...]:
         argv = tuple(word.fill(cells) for word in self._words)
@@ -77,4 +78,5 @@ def plain_words(command: str) -> list[str] | None:
 
 
 def _starts_script(word: str, earlier: list[str]) -> bool:
-    return bool(re.fullmatch(r"-[a-z]*c[a-z]*", word)) and any(os.path.basename(each) in _SHELLS for each in earlier)
+    in_shell = any(re.fullmatch(SHELLS, os.path.basename(each)) for each in earlier)
+    return in_shell and bool(re.fullmatch(r"-[a-z]*c[a-z]*", word))

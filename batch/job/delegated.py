@@ -95,7 +95,7 @@ def delegated_job(arguments: Mapping[str, Any], started_with: Mapping[str, Any])
         job.role(name)
     if not job.command_env({}).items() <= base.command_env({}).items():
         raise Refused(f"The role {name!r} gives commands more variables. {_needs(f'--agent {name}')}.")
-    return replace(job, workspace=workspace, max_depth=min(job.max_depth, base.max_depth))
+    return replace(job, workspace=workspace, delegated=True, max_depth=min(job.max_depth, base.max_depth))
 
 
 def _checked(arguments: Mapping[str, Any], tree: Tree) -> Layer:

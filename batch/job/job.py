@@ -52,6 +52,7 @@ class Job:
     definitions: Mapping[str, RoleDefinition]  # The roles that can be used.
     chosen: tuple[Layer, ...]  # The job file and the flags, which outrank a role.
     config: Config
+    delegated: bool = False  # A model asked for it, and wrote its `check`.
     max_depth: int = 1
     denied: tuple[str, ...] = ()  # Absolute paths and glob patterns that Codex's settings keep from workers.
     notices: list[str] = field(default_factory=list)  # What was ignored, and why. `role` adds those of a role.

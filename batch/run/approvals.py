@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from batch.errors import ErrorKind, RowFailed, ToolError
+from batch.job.job import Job
 from batch.job.options import Options
 from batch.run.journal import Journal
 from batch.run.observer import Observer
@@ -26,10 +27,16 @@ class Question:
     answer: asyncio.Future[Answer]  # Cancelled when it no longer needs one.
 
 
+def with_approval_policy(job: Job, observer: Observer) -> Job:
+    """Settles the default, which depends on whether a person is there. Workers are told what asking leads to."""
+    policy = job.options.on_approval or ("ask" if observer.can_ask() else "fail")
+    return replace(job, options=job.options.model_copy(update={"on_approval": policy}))
+
+
 class Approvals:
     def __init__(self, journal: Journal, recorder: Recorder, options: Options, observer: Observer) -> None:
         self._journal, self._recorder, self._observer = journal, recorder, observer
-        self._policy = options.on_approval or ("ask" if observer.can_ask() else "fail")
+        self._policy = options.on_approval
         self._timeout, self._yolo = options.approval_timeout, options.yolo
         self._always: set[str] = set()
 

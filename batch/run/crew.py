@@ -53,6 +53,10 @@ class Crew:
         self._stack.callback(site.close)
         if options.checkout:
             site.repository = await Repository.around(site.tree.root, options.fetch)
+            if options.fetch:
+                site.repository = await site.repository.updated(
+                    options.fetch, site.new_path(), options.max_runtime_seconds
+                )
         if options.cluster is not None:
             check_cluster(options.cluster, plan.job.workspace, briefs)
         if plan.to_run and any(brief.needs_sandbox for brief in briefs):

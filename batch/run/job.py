@@ -13,6 +13,7 @@ from batch.llm.budget import Budget
 from batch.llm.messages import Spend
 from batch.llm.outage import Patience
 from batch.run.applier import recover
+from batch.run.approvals import with_approval_policy
 from batch.run.crew import Crew
 from batch.run.gate import gated_rows
 from batch.run.halt import Halt, Stop
@@ -36,6 +37,7 @@ async def run_job(
     job: Job, observer: Observer, halt: Halt, patience: Patience | None = None, briefing: type[Brief] = Brief
 ) -> Summary:
     """Reading the input and writing the table block, so give it an event loop of its own."""
+    job = with_approval_policy(job, observer)
     if job.options.dry_run:
         return await _dry_run(job, observer)
     async with AsyncExitStack() as stack:

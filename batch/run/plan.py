@@ -19,6 +19,7 @@ from batch.run.journal import Journal
 from batch.run.load import load, open_input
 from batch.run.outputs import check_export, check_output, own_files, summary_path
 from batch.run.reuse import HAS_CANDIDATE, reuse
+from batch.run.startable import require_startable
 from batch.sandbox.facts import Facts
 from batch.sandbox.tree import Tree, ask_git
 from batch.text import ascii_json
@@ -76,6 +77,7 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
     if not selected and not options.allow_empty:
         raise Refused(f"{_why_empty(job, total)} If that is fine, add --allow-empty.")
     for brief in briefs.values():
+        require_startable(brief)
         brief.role.endpoint.require_key()
         if options.max_cost and not prices_of(brief).known:
             raise Refused(

@@ -125,7 +125,7 @@ class RowRunner:
                 agent.desk.reopen = opening
                 if brief.role.options.tools != "none":
                     agent.desk.seen.cells(cells)
-                outcome = await work(agent, brief, cells, setting.gathered)
+                outcome = await work(agent, brief, cells, setting.gathered, setting.other_locks)
         except TimeoutError:
             if not deadline.expired():
                 raise

@@ -1,13 +1,16 @@
 """What is done for a row before it can be told whether it must run: its checkout, and the job's setup command."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
+from batch.cluster.limits import runs_commands
 from batch.errors import ErrorKind, RowFailed
 from batch.job.command import row_variables
 from batch.sandbox.checkout import Clone
+from batch.sandbox.locks import differing_locks
 from batch.sandbox.process import capture
 from batch.sandbox.site import Site
 from batch.sandbox.tree import LARGEST_FILE, user_env
@@ -21,6 +24,7 @@ class Setting:
     clone: Clone | None = None
     gathered: str | None = None  # The setup command's output.
     digest: str = ""
+    other_locks: Sequence[str] = ()  # Lock files that the packages which the row borrows were not installed from.
 
 
 async def set_up(
@@ -38,7 +42,15 @@ async def set_up(
         place = clone.workspace if clone else site.tree.root
         output = await _run(brief.setup.fill(cells), place, row_variables(brief.columns, cells))
     text = None if output is None else output.decode(encoding_of(output) or "utf-8", "replace")
-    return Setting(clone, text, digest((clone.commit if clone else "").encode() + (output or b"")))
+    locks = await _other_locks(brief, site, clone) if clone else ()
+    return Setting(clone, text, digest((clone.commit if clone else "").encode() + (output or b"")), locks)
+
+
+async def _other_locks(brief: Brief, site: Site, clone: Clone) -> list[str]:
+    """`prepare` installs the row's own packages, and a cluster's nodes do not get the user's."""
+    if not runs_commands(brief) or brief.prepare or brief.job.options.cluster:
+        return []
+    return await asyncio.to_thread(lambda: differing_locks(clone, site.survey.shared))
 
 
 async def _run(argv: Sequence[str], folder: str, variables: dict[str, str]) -> bytes:

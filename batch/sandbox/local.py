@@ -14,6 +14,7 @@ from batch.sandbox.backends import Unconfined
 from batch.sandbox.changes import NEW_MODE, Change, File, load, store
 from batch.sandbox.checkout import Clone
 from batch.sandbox.draft import Draft
+from batch.sandbox.own_files import own_files_in_place
 from batch.sandbox.policy import Command, Mount, Policy, Ran
 from batch.sandbox.search import search
 from batch.sandbox.site import Site
@@ -173,7 +174,10 @@ class LocalWorkspace:
         if self._clone and not policy.confined and self._terms.confined:
             self._clone.disarm()
         mounts = backend.remaps and (policy.confined or backend.name == "bubblewrap")
-        with nullcontext() if mounts else _links_for_mounts(policy):
+        with (
+            own_files_in_place(command, policy, self._site) as (command, policy),
+            nullcontext() if mounts else _links_for_mounts(policy),
+        ):
             return await backend.run(command, policy)
 
 

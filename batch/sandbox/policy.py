@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from batch.sandbox.changes import File
+
 
 @dataclass(frozen=True)
 class Mount:
@@ -26,11 +28,23 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class OwnFile:
+    """A program or script as the user had it when the run began. Paths start at the workspace, and may leave it."""
+
+    word: str  # As it stands in the command,
+    written: str  # as a path unless it is found on PATH,
+    name: str  # and with links followed.
+    links: tuple[str, ...]  # Those that were followed.
+    file: File
+
+
+@dataclass(frozen=True)
 class Command:
     argv: tuple[str, ...]
     timeout: float
     workdir: str = "."  # Relative to the workspace.
     stdin: bytes | None = None
+    own_files: tuple[OwnFile, ...] = ()  # What it runs in place of the row's versions.
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """What stands between a valid report and the end of the row: approval for mass deletion, and the job's check."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from batch.errors import ErrorKind, RowFailed, ToolError
 from batch.llm.endpoint import masked
+from batch.sandbox.changes import Change
 from batch.sandbox.policy import Command
 from batch.sandbox.workspace import Purpose
 from batch.text import keep_ends, one_line
 from batch.worker.agent import Agent
+from batch.worker.check_files import belongs_to_check
+from batch.worker.check_start import could_not_start
 from batch.worker.commands import ending_of
 from batch.worker.tool import Action, Finished
 
@@ -15,11 +19,20 @@ _CHECKS = 3
 _MOST_DELETED = 20
 
 
-async def accept(agent: Agent, finished: Finished, *, applies: bool) -> None:
-    """Raises ToolError to send the worker back to work."""
+async def accept(agent: Agent, finished: Finished, *, applies: bool, task: str, told: set[str]) -> None:
+    """Raises ToolError to send the worker back to work. `told` gathers the edits that it knows are left out."""
     changes, refused = await agent.desk.workspace.changes()
+    left_out = {change.name for change in changes if belongs_to_check(change.name, agent.desk.checks)}
+    changes = [change for change in changes if change.name not in left_out]
+    news = ", ".join(sorted(left_out - told))
+    notice = news and f"Your change to {news} is left out: the job's check runs the user's own version. "
+    told |= left_out
     for check in agent.desk.checks:
-        await _check(agent, replace(check, stdin=finished.text.encode()))
+        if ending := await _failure(agent, replace(check, stdin=finished.text.encode()), changes, task):
+            reason = f"The report was not accepted, because the job's check failed. {notice}"
+            raise ToolError(f"{reason}Fix it and report again.\n{ending}")
+    if notice:
+        raise ToolError(f"{notice}The check passes. Report again, with a result that holds without that change.")
     deleted = [change.name for change in changes if change.after is None]
     if applies and len(deleted) > _MOST_DELETED:
         await agent.desk.approve(agent, Action(f"delete {len(deleted)} files: {', '.join(deleted[:20])}, ...", ""))
@@ -28,7 +41,8 @@ async def accept(agent: Agent, finished: Finished, *, applies: bool) -> None:
     agent.desk.changes = changes
 
 
-async def _check(agent: Agent, check: Command) -> None:
+async def _failure(agent: Agent, check: Command, changes: Sequence[Change], task: str) -> str | None:
+    """How the check ended, if it failed and the worker may try again."""
     desk = agent.desk
     desk.transcript.step("check")
     await desk.seen.command(outside=agent.kit.role.options.network_access)
@@ -36,9 +50,12 @@ async def _check(agent: Agent, check: Command) -> None:
     ending = masked(ending_of(ran), desk.secrets)
     agent.record("check", text=ending)
     if ran.exit_code == 0:
-        return
+        return None
+    said = one_line(keep_ends(ending, 900), 1000)
+    if could_not_start(check, ran, changes, task):
+        advice = "Correct --check, install what it lacks, or show it with --reveal."
+        raise RowFailed(ErrorKind.CHECK_FAILED, f"check could not start: {said}. {advice}")
     desk.failed_checks += 1
     if desk.failed_checks >= _CHECKS:
-        said = one_line(keep_ends(ending, 900), 1000)
         raise RowFailed(ErrorKind.CHECK_FAILED, f"check failed {_CHECKS} times: {said}")
-    raise ToolError(f"The report was not accepted, because the job's check failed. Fix it and report again.\n{ending}")
+    return ending

@@ -9,8 +9,10 @@ from batch.job.command import CommandTemplate
 from batch.job.job import Job, Role
 from batch.job.template import Template
 from batch.llm.messages import Json
+from batch.sandbox.policy import Command
 from batch.sandbox.workspace import Terms
 from batch.text import ascii_json, compact_json, digest
+from batch.worker.check_files import own_files_of, scripts_on_path, unless_named
 from batch.worker.outfit import Outfit, working_tools
 from batch.worker.prompt import FOR_A_ROW, system_prompt
 from batch.worker.report import REPORT, report_tools
@@ -28,13 +30,15 @@ class Brief(Outfit):
         # Up to white space, so that cutting the text there changes nothing for the model.
         shared = max(0, self._template.head.rfind("\n"), self._template.head.rfind(" "))
         tools = self.own_tools(job) + working_tools(job, role, self.depth)
-        super().__init__(job, role, system_prompt(role, self.opening), tools, self.depth, shared)
+        super().__init__(job, role, system_prompt(job, role, self.opening), tools, self.depth, shared)
         self.revision = Template(options.checkout, columns, "--checkout") if options.checkout else None
         self.setup, self.prepare = (
             CommandTemplate(text, columns, f"--{key}") if (text := getattr(options, key)) else None
             for key in ("setup", "prepare")
         )
         self.check = [CommandTemplate(text, columns, "--check") for text in options.check]
+        self._own_files = [own_files_of(check, job) for check in self.check]
+        self._no_timeout = options.max_runtime_seconds * 2  # The row's own deadline ends these commands.
         self.applies = options.apply and not options.checkout
         confined = options.sandbox_mode != "danger-full-access"
         self.terms = Terms(
@@ -49,6 +53,22 @@ class Brief(Outfit):
 
     def own_tools(self, job: Job) -> list[Tool]:
         return report_tools(job.schema)
+
+    def prepare_command(self, cells: Sequence[str]) -> Command | None:
+        return Command(self.prepare.fill(cells), self._no_timeout) if self.prepare else None
+
+    def check_commands(self, cells: Sequence[str]) -> list[Command]:
+        """They lack only the result, as their stdin."""
+        return [
+            Command(check.fill(cells), self._no_timeout, own_files=unless_named(files, cells, str(self.job.workspace)))
+            for check, files in zip(self.check, self._own_files, strict=True)
+        ]
+
+    @cached_property
+    def check_files(self) -> list[str]:
+        """The real paths of the user's own programs and scripts that the checks run."""
+        paths = {os.path.normpath(self.job.workspace / own.name) for files in self._own_files for own in files}
+        return sorted(paths.union(*(scripts_on_path(check, self.job) for check in self.check)))
 
     def task(self, cells: Sequence[str]) -> str:
         row = compact_json(dict(zip(self.columns, cells, strict=True)))

@@ -42,7 +42,8 @@ class Outfit:
             ours = {server.name for server in self.role.mcp_servers}
             role = replace(role, mcp_servers=tuple(server for server in role.mcp_servers if server.name in ours))
             tools = working_tools(self.job, role, self.depth + 1)
-            self._children[name] = Outfit(self.job, role, system_prompt(role, _FOR_A_SUBAGENT), tools, self.depth + 1)
+            system = system_prompt(self.job, role, _FOR_A_SUBAGENT)
+            self._children[name] = Outfit(self.job, role, system, tools, self.depth + 1)
         return self._children[name]
 
 

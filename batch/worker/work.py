@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from batch.errors import ErrorKind
+from batch.errors import ErrorKind, RowFailed
 from batch.job.command import row_variables
 from batch.llm.endpoint import masked
 from batch.sandbox.policy import Command
 from batch.sandbox.workspace import Purpose
-from batch.text import compact_json, keep_ends
+from batch.text import compact_json, keep_ends, one_line
 from batch.worker.accept import accept
 from batch.worker.agent import Agent
 from batch.worker.brief import Brief
@@ -28,27 +28,43 @@ class Outcome:
     stop: bool = False
 
 
-async def work(agent: Agent, brief: Brief, cells: Sequence[str], gathered: str | None) -> Outcome:
+async def work(
+    agent: Agent, brief: Brief, cells: Sequence[str], gathered: str | None, other_locks: Sequence[str]
+) -> Outcome:
     """`gathered` is the output of the job's setup command."""
     desk, parts = agent.desk, [brief.task(cells)]
-    never = brief.role.options.max_runtime_seconds * 2  # The row's own deadline ends these commands.
     if brief.check or brief.prepare:
         desk.variables = row_variables(brief.columns, cells)
-        desk.checks = [Command(check.fill(cells), never) for check in brief.check]
+        desk.checks = brief.check_commands(cells)
     if gathered is not None:
         parts.append(_context(agent, masked(gathered, desk.secrets)))
-    if brief.prepare:
-        desk.transcript.step("prepare")
-        desk.seen.prepared = True
-        ran = await desk.workspace.run(Command(brief.prepare.fill(cells), never), Purpose.PREPARE, desk.variables)
-        ending = masked(keep_ends(ending_of(ran), 400 if ran.exit_code == 0 else 4000), desk.secrets)
-        parts.append(f"A command has been run to prepare the workspace. How it ended, as data:\n{ending}")
+    if other_locks:
+        parts.append(
+            "The installed packages are the user's, and may not be the versions that this checkout asks for. "
+            f"These lock files differ from the user's: {one_line(', '.join(other_locks), 500)}."
+        )
+    if prepare := brief.prepare_command(cells):
+        parts.append(await _prepare(agent, prepare))
     agent.tell("prompt", "\n\n".join(parts), brief.prefix.shared)
     if brief.check or brief.terms.writes:
-        agent.accept = partial(accept, applies=brief.applies)
+        task = f"{brief.role.definition.instructions}\n{parts[0]}" if brief.terms.writes else ""
+        agent.accept = partial(accept, applies=brief.applies, task=task, told=set())
     finished = await agent.run()
     result = finished.text if REPORT in brief.tools else compact_json({"answer": finished.text})
     return Outcome(result.encode(errors="replace").decode(), stop=finished.stop)
+
+
+async def _prepare(agent: Agent, command: Command) -> str:
+    desk = agent.desk
+    desk.transcript.step("prepare")
+    desk.seen.prepared = True
+    ran = await desk.workspace.run(command, Purpose.PREPARE, desk.variables)
+    ending = masked(ending_of(ran), desk.secrets)
+    if ran.exit_code != 0:
+        agent.record("note", text=f"prepare failed. {ending}")
+        advice = "If it needs a file that is out of sight, such as .npmrc, --reveal shows it."
+        raise RowFailed(ErrorKind.SETUP_FAILED, f"prepare failed: {one_line(keep_ends(ending, 900), 1000)}. {advice}")
+    return f"A command has been run to prepare the workspace. How it ended, as data:\n{keep_ends(ending, 400)}"
 
 
 def _context(agent: Agent, text: str) -> str:
