@@ -20,6 +20,7 @@ from batch.run.outputs import check_export, check_output, own_files, summary_pat
 from batch.run.recovery import Recovery, plan_recovery
 from batch.run.reuse import Reuse, decide, seconds_outside_counts
 from batch.run.specs import register, wording_id
+from batch.run.startable import require_startable
 from batch.sandbox.facts import SCRIPTS, Facts, of_file
 from batch.sandbox.site import Site
 from batch.sandbox.tree import Tree, ask_git
@@ -79,6 +80,7 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
     if not selected and not options.allow_empty:
         raise Refused(f"{_why_empty(job, total)} If that is fine, add --allow-empty.")
     for brief in briefs.values():
+        require_startable(brief)
         brief.role.endpoint.require_key()
         if options.max_cost and not prices_of(brief).known:
             raise Refused(

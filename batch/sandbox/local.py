@@ -15,6 +15,7 @@ from batch.sandbox.changes import NEW_MODE, NO_ROOM, Change, File, load
 from batch.sandbox.checkout import Clone
 from batch.sandbox.draft import Draft, require_writable
 from batch.sandbox.landing import Moved, land
+from batch.sandbox.own_files import own_files_in_place
 from batch.sandbox.policy import Command, Mount, Policy, Ran
 from batch.sandbox.room import require_room
 from batch.sandbox.search import search
@@ -183,7 +184,10 @@ class LocalWorkspace:
         if self._clone and not policy.confined and self._terms.confined:
             self._clone.disarm()
         mounts = backend.remaps and (policy.confined or backend.name == "bubblewrap")
-        with nullcontext() if mounts else _links_for_mounts(policy):
+        with (
+            own_files_in_place(command, policy, self._site) as (command, policy),
+            nullcontext() if mounts else _links_for_mounts(policy),
+        ):
             return await backend.run(command, policy)
 
 
