@@ -1,17 +1,22 @@
 """A SQL condition on the columns of a table."""
 
-from collections.abc import Sequence, Set
+import math
+from collections.abc import Mapping, Sequence, Set
+from itertools import product
 
 from batch.errors import Refused
 from batch.job.template import find_column, no_such_column
+from batch.run.known import Known
 from batch.table.write import Batch, Column, frame
+
+_MOST_COMBINATIONS = 10_000
 
 
 class Condition:
     def __init__(self, flag: str, sql: str, columns: Sequence[Column], untyped: Set[str] = frozenset()) -> None:
         import polars as pl
 
-        self._what = f"{flag} {sql}"
+        self._sql, self._what = sql, f"{flag} {sql}"
         self._columns = columns
         names = [column.name for column in columns]
         try:
@@ -32,6 +37,27 @@ class Condition:
             raise Refused(f'{self._what} names no column. Put a column\'s name in "double quotes", not single ones.')
         if not any(names[index] in untyped for index in self._used.values()):
             self.test([[None]] * len(columns))
+
+    def check_meaning(self, known: Mapping[str, Known]) -> None:
+        """Refuses what can be known to be wrong. `known` is by column."""
+        from batch.run.mistakes import mistakes
+
+        used = {name: self._columns[index] for name, index in self._used.items()}
+        facts = {name: (column, known.get(column.name, Known())) for name, column in used.items()}
+        if mistake := next(mistakes(self._sql, self._expression, facts), None):
+            raise Refused(f"{self._what} {mistake}")
+
+    def check_possible(self, known: Mapping[str, Known]) -> None:
+        """Refuses a condition that no combination of its columns' choices meets."""
+        indexes = list(set(self._used.values()))
+        choices = [known.get(self._columns[index].name, Known()).choices for index in indexes]
+        if not 0 < math.prod(map(len, choices)) <= _MOST_COMBINATIONS:
+            return
+        rows = list(product(*([*each, None] for each in choices)))
+        values = dict(zip(indexes, zip(*rows, strict=True), strict=True))
+        if not any(self.test([values.get(index, [None] * len(rows)) for index in range(len(self._columns))])):
+            fix = "Did you mean OR in place of AND?" if "AND" in self._sql.upper().split() else "Check its values."
+            raise Refused(f"{self._what} is true of no result that the schema allows. {fix}")
 
     def test(self, batch: Batch) -> list[bool | None]:
         import polars as pl

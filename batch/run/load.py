@@ -14,6 +14,7 @@ from batch.job.options import Options
 from batch.job.template import find_column, no_such_column
 from batch.run.condition import Condition
 from batch.run.journal import Journal
+from batch.run.known import known_inputs
 from batch.run.results import batches
 from batch.sandbox.tree import Tree, matcher
 from batch.table.read import Table, open_table
@@ -102,6 +103,7 @@ def _select(journal: Journal, options: Options, columns: list[str]) -> None:
         )
     for sql in options.where if columns else ():
         condition = Condition("--where", sql, [Column(name, "text") for name in columns])
+        condition.check_meaning(known_inputs(journal, columns))
         for batch in batches(journal.db.execute("SELECT cells, idx FROM rows")):
             verdicts = condition.test(list(zip(*(orjson.loads(cells) for cells, _ in batch), strict=True)))
             unwanted = [(index,) for (_, index), verdict in zip(batch, verdicts, strict=True) if not verdict]

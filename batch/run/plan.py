@@ -91,7 +91,7 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
     journal.set("summary_is_current", False)
     journal.set("fail_if", any_of(options.fail_if))
     for condition in options.fail_if if table.columns else ():
-        check_gate(condition, table.columns, job.schema.document)
+        check_gate(journal, condition, table.columns, job.schema.document)
     writes = any(brief.terms.writes for brief in briefs.values())
     if briefs and not options.apply and not writes:
         raise Refused("--no-apply keeps edits as patches, and these workers cannot edit. Add --agent worker.")
