@@ -37,8 +37,8 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int | Path) else value
 
 
-Words = Annotated[list[str], BeforeValidator(_as_list)]
-Paths = Annotated[list[Path], BeforeValidator(_as_list)]
+Words = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+Paths = Annotated[list[Path], BeforeValidator(_as_list, json_schema_input_type=list[Path] | Path)]
 
 
 class Options(BaseModel):
@@ -49,9 +49,11 @@ class Options(BaseModel):
     )
 
     csv_path: Path | None = option(None, INPUT, "", "The input: CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
-    glob: Words = option([], INPUT, "PATTERN", "In place of a table: one row a matching file, column `path`.")
+    glob: Words = option(
+        [], INPUT, "PATTERN", "In place of a table: one row a file that matches any of these, column `path`."
+    )
     id_column: str | None = option(None, INPUT, "COLUMN", "The column that names each row.")
-    where: Words = option([], INPUT, "SQL", "Run only the rows that meet this condition.")
+    where: Words = option([], INPUT, "SQL", "Run only the rows that meet all of these conditions.")
     only: Words = option([], INPUT, "ID", "Run only these item ids.")
     limit: int | None = option(None, INPUT, "N", "Run only the first N selected rows.", ge=0, le=_HUGE)
     allow_empty: bool = option(False, INPUT, "", "Count an input or a selection with no rows as success.")
@@ -73,7 +75,7 @@ class Options(BaseModel):
         None, OUTPUT, "FILE", "The table: .csv, .tsv, .jsonl, .parquet or .xlsx.", "-o", "--output"
     )
     export: Paths = option([], OUTPUT, "FILE", "Another file to write: any table format, .html, .md or .xml (JUnit).")
-    fail_if: Words = option([], OUTPUT, "SQL", "Exit with 1 if a completed row meets this condition.")
+    fail_if: Words = option([], OUTPUT, "SQL", "Exit with 1 if a completed row meets any of these conditions.")
     summarize: str | None = option(None, OUTPUT, "TEXT", "What a parent agent should write in OUTPUT.summary.md.")
     escape_formulas: bool = option(True, OUTPUT, "", "Escape CSV and TSV cells that a spreadsheet would run.")
     force: bool = option(False, OUTPUT, "", "Replace an output that this job did not write, or that was edited.")
@@ -93,7 +95,9 @@ class Options(BaseModel):
     model: str = option("gpt-6.2-sol", MODEL, "NAME", "The model. `local` needs no key.", "-m", "--model", min_length=1)
     model_reasoning_effort: str | None = option(None, MODEL, "LEVEL", "Reasoning effort, such as low.", "--effort")
     base_url: str | None = option(None, MODEL, "URL", "The server. Otherwise OPENAI_BASE_URL, or OpenAI.")
-    api_key_env: str | None = option(None, MODEL, "NAME", "The variable that holds the key.", min_length=1)
+    api_key_env: str | None = option(
+        None, MODEL, "NAME", "The variable that holds the key. Otherwise the provider's, or OPENAI_API_KEY."
+    )
     wire_api: Literal["responses", "chat"] | None = option(
         None, MODEL, "API", "responses (the default for OpenAI and Azure) or chat."
     )
@@ -124,7 +128,9 @@ class Options(BaseModel):
     fetch: str | None = option(None, AROUND, "REMOTE", "Fetch that revision from this remote first.")
     setup: str | None = option(None, AROUND, "COMMAND", "A trusted command whose output goes to the worker.")
     prepare: str | None = option(None, AROUND, "COMMAND", "Readies the row's private copy: sandboxed, with network.")
-    check: Words = option([], AROUND, "COMMAND", "Must pass, in the sandbox, before a report is accepted.")
+    check: Words = option(
+        [], AROUND, "COMMAND", "Each must pass, in order and in the sandbox, before a report is accepted."
+    )
 
     fresh: bool = option(False, AGAIN, "", "Run every selected row again.")
     keep_stale: bool = option(False, AGAIN, "", "Keep completed rows although what they were given has changed.")
