@@ -45,7 +45,7 @@ async def ask(prompt: str, flags: Mapping[str, Any], observer: Observer, halt: H
     with tempfile.TemporaryDirectory(prefix="spawn-agents-") as scratch:
         (table := Path(scratch, "prompt.jsonl")).write_text(ascii_json({"prompt": prompt}))
         output = flags.get("output_csv_path") or Path(scratch, "ask.csv")
-        job = resolve({**flags, "csv_path": table, "instruction": "{prompt}", "output_csv_path": output})
+        job = resolve({**flags, "csv_path": table, "instruction": "{prompt}", "output_csv_path": output}, depth=0)
         jobs = _Jobs({**flags, "output_csv_path": None}, Path(scratch), observer)
 
         class Parent(Brief):

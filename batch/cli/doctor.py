@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from batch.run.doctor import Check
 
 
-_MODEL_FLAGS = ["model", "model_reasoning_effort", "base_url", "wire_api", "service_tier", "price"]
+_MODEL_FLAGS = ["model", "model_reasoning_effort", "base_url", "api_key_env", "wire_api", "service_tier", "price"]
 
 
 @with_job_flags([*_MODEL_FLAGS, "profile", "trust", "project_config"])

@@ -9,7 +9,7 @@ from batch.cli.flags import with_job_flags
 _FLAGS = (
     *("max_concurrency", "max_runtime_seconds", "max_turns", "retries", "max_cost", "max_tokens"),
     *("requests_per_minute", "tokens_per_minute"),
-    *("model", "model_reasoning_effort", "base_url", "wire_api", "service_tier", "price"),
+    *("model", "model_reasoning_effort", "base_url", "api_key_env", "wire_api", "service_tier", "price"),
     *("workspace", "agent", "tools", "sandbox_mode", "yolo", "network_access", "apply"),
     *("allow", "mcp", "on_approval", "approval_timeout", "profile", "trust", "project_config"),
 )

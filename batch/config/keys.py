@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from batch.errors import Refused
-from batch.job.options import SandboxMode, Words
+from batch.job.options import TOOL_SETS, SandboxMode, Words
 
 Table = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -61,6 +61,14 @@ class EnvPolicy(Keys):
     exclude: Words = []
     set: dict[str, str] = {}
     include_only: Words = []
+    filters: dict[str, Literal["include", "exclude"]] = {}
+    ignore_default_excludes: bool = True
+
+    @field_validator("filters")
+    @classmethod
+    def _in_one_case(cls, given: dict[str, str]) -> dict[str, str]:
+        """So that layers merge whatever their case."""
+        return {pattern.upper(): action for pattern, action in given.items()}
 
     @field_validator("set")
     @classmethod
@@ -76,8 +84,11 @@ class EnvPolicy(Keys):
         inherited = [
             name for name in env if self.inherit == "all" or (self.inherit == "core" and _CORE.fullmatch(name))
         ]
-        env = {name: env[name] for name in inherited if not matches(name, self.exclude)} | self.set
-        return {name: value for name, value in env.items() if matches(name, self.include_only or ["*"])}
+        excluded = [*self.exclude, *(each for each, action in self.filters.items() if action == "exclude")]
+        excluded += [] if self.ignore_default_excludes else ["*KEY*", "*SECRET*", "*TOKEN*"]
+        included = [*self.include_only, *(each for each, action in self.filters.items() if action == "include")]
+        env = {name: env[name] for name in inherited if not matches(name, excluded)} | self.set
+        return {name: value for name, value in env.items() if matches(name, included or ["*"])}
 
 
 class Agents(Keys):
@@ -85,6 +96,7 @@ class Agents(Keys):
 
     model_config = ConfigDict(extra="allow")
 
+    enabled: bool | None = None
     max_threads: int | None = _either("max_threads", "max_concurrent_threads_per_session", ge=1)
     max_depth: int | None = Field(None, ge=0)
     job_max_runtime_seconds: float | None = Field(None, gt=0)
@@ -118,6 +130,8 @@ class Project(Keys):
 
 
 class ConfigFile(Keys):
+    model_config = ConfigDict(extra="allow")
+
     model: str | None = None
     model_reasoning_effort: str | None = _either("model_reasoning_effort", "effort")
     service_tier: str | None = None
@@ -126,6 +140,8 @@ class ConfigFile(Keys):
     openai_base_url: str | None = None
     sandbox_mode: SandboxMode | None = None
     sandbox_workspace_write: WorkspaceWrite | None = None
+    default_permissions: str | None = None
+    features: Table = {}
     approval_policy: str | Table | None = None
     shell_environment_policy: EnvPolicy | None = None
     agents: Agents | None = None
@@ -138,6 +154,7 @@ class ConfigFile(Keys):
     model_providers: Table = {}
     mcp_servers: Table = {}
     profiles: Table = {}
+    permissions: Table = {}
 
 
 class RoleFile(ConfigFile):
@@ -148,6 +165,7 @@ class RoleFile(ConfigFile):
     nickname_candidates: Names = []
     model_instructions_file: str | None = None
     tools: Names | Table | None = Field(None, description="none, files, all, or a list of Claude Code's tools.")
+    disallowed_tools: Names | None = _either("disallowed_tools", "disallowedTools")
     max_turns: int | None = _either("max_turns", "maxTurns", ge=1)
     network_access: bool | None = None
     allow: Words = []
@@ -161,7 +179,17 @@ class RoleFile(ConfigFile):
     @property
     def tool_set(self) -> str | None:
         """A table is Codex's `[tools]`, which is about tools that workers do not have."""
+        no_shell = self.disallows("bash") or self.features.get("shell_tool") is False
+        most = "none" if self.disallows("read", "grep") else "files" if no_shell else None
         if not isinstance(self.tools, list):
-            return None
-        names = {name.partition("(")[0].lower() for tool in self.tools for name in tool.split()}
-        return "all" if names & {"all", "*", "bash"} else "files" if names - {"none"} else "none"
+            return most
+        names = _tool_names(self.tools)
+        listed = "all" if names & {"all", "*", "bash"} else "files" if names - {"none"} else "none"
+        return min(listed, most or "all", key=TOOL_SETS.index)
+
+    def disallows(self, *tools: str) -> bool:
+        return not _tool_names(self.disallowed_tools or []).isdisjoint(tools)
+
+
+def _tool_names(tools: list[str]) -> set[str]:
+    return {name.partition("(")[0].lower() for tool in tools for name in tool.split()}

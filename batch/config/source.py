@@ -1,16 +1,18 @@
 """One file of settings, less what its place may not set."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from batch.config.keys import ConfigFile, RoleFile
+from batch.config.keys import ConfigFile, RoleFile, Table
 from batch.config.places import NOT_TRUSTED, Place
 from batch.job.layers import Layer
 from batch.llm.local import is_local
 
+NO_HOOKS = "hooks are not run, so none can stop a worker"
 _ENDPOINT_KEYS = ("model_provider", "model_providers", "openai_base_url", "profile", "profiles", "projects")
+_JOB_ONLY = ("api_key_env", "base_url", "reveal", "yolo", "allow", "network_access")  # A role declares the last two.
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ def source_of(path: Path, place: Place, keys: ConfigFile) -> Source:
         ignore(names, NOT_TRUSTED)
     if keys.sandbox_workspace_write and keys.sandbox_workspace_write.writable_roots:
         ignore(["sandbox_workspace_write.writable_roots"], "a row writes only to its own copy of the workspace")
+    extra = keys.model_extra or {}
+    ignore([key for key in _JOB_ONLY if key in extra], "only a flag or a job file gives that")
+    ignore(["hooks"] if extra.get("hooks") else [], NO_HOOKS)
+    if keys.approval_policy == "untrusted":
+        ignore(['approval_policy = "untrusted"'], "commands inside the sandbox run unasked (--tools files runs none)")
     misplaced = [
         key for key, value in ((keys.agents and keys.agents.model_extra) or {}).items() if isinstance(value, str)
     ]
@@ -67,6 +74,12 @@ def setting(sources: Iterable[Source], key: str, default: Any = None) -> Any:
     return getattr(source.keys, key) if (source := last(sources, key)) else default
 
 
+def is_off(sources: Sequence[Source], feature: str) -> bool:
+    """An untrusted file can turn a feature off, but not on again."""
+    values = [(each.place.trusted, each.keys.features.get(feature)) for each in sources]
+    return [value for trusted, value in values if value is False or (trusted and value is True)][-1:] == [False]
+
+
 def merged(lower: Any, higher: Any) -> Any:
     """Tables merge key by key, as they do in Codex."""
     if isinstance(lower, dict) and isinstance(higher, dict):
@@ -78,13 +91,18 @@ def _without(keys: ConfigFile, names: list[str]) -> ConfigFile:
     return keys.model_copy(update={name: ConfigFile.model_fields[name].default for name in names})
 
 
+def _never_asks(policy: str | Table | None) -> bool:
+    granular = policy.get("granular") if isinstance(policy, dict) else None
+    return policy == "never" or (isinstance(granular, dict) and granular.get("sandbox_approval") is False)
+
+
 def _options(keys: ConfigFile) -> Layer:
     agents = keys.agents
     options: Layer = {
         "model": keys.model,
         "model_reasoning_effort": keys.model_reasoning_effort,
         "service_tier": "priority" if keys.service_tier == "fast" else keys.service_tier,
-        "on_approval": "fail" if keys.approval_policy == "never" else None,
+        "on_approval": "fail" if _never_asks(keys.approval_policy) else None,
     }
     if agents:
         options |= {"max_concurrency": agents.max_threads, "max_runtime_seconds": agents.job_max_runtime_seconds}
@@ -92,7 +110,8 @@ def _options(keys: ConfigFile) -> Layer:
         network = keys.network_access
         if network is None and keys.sandbox_workspace_write:
             network = keys.sandbox_workspace_write.network_access
-        options |= {"sandbox_mode": keys.sandbox_mode, "network_access": network, "tools": keys.tool_set}
+        mode = "read-only" if keys.disallows("write", "edit") else keys.sandbox_mode
+        options |= {"sandbox_mode": mode, "network_access": network, "tools": keys.tool_set}
         options |= {"max_turns": keys.max_turns, "allow": keys.allow, "mcp": keys.mcp}
     elif agents:
         options["model"] = agents.default_subagent_model or keys.model

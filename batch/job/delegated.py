@@ -45,7 +45,9 @@ def arguments_schema() -> dict[str, Any]:
     properties = {}
     for key in DELEGATED:
         forms = declared[key].get("anyOf", [declared[key]])
-        form = next((each for each in forms if each["type"] == "string" and key != "output_schema"), forms[0])
+        form = next(
+            (each for each in forms if each["type"] in ("array", "string") and key != "output_schema"), forms[0]
+        )
         properties[key] = {name: form[name] for name in ("type", "enum") if name in form}
         if form["type"] == "array":
             properties[key]["items"] = {"type": "string"}
@@ -95,7 +97,8 @@ def delegated_job(arguments: Mapping[str, Any], started_with: Mapping[str, Any])
         job.role(name)
     if not job.command_env({}).items() <= base.command_env({}).items():
         raise Refused(f"The role {name!r} gives commands more variables. {_needs(f'--agent {name}')}.")
-    return replace(job, workspace=workspace, max_depth=min(job.max_depth, base.max_depth))
+    denied = tuple(dict.fromkeys(base.denied + job.denied))
+    return replace(job, workspace=workspace, max_depth=min(job.max_depth, base.max_depth), denied=denied)
 
 
 def _checked(arguments: Mapping[str, Any], tree: Tree) -> Layer:

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from batch.config.config import Config, environment, read_config
 from batch.config.guidance import agents_md, enabled, skill_text
+from batch.config.limits import check_limits, denied_paths, ignored_grants, within_profile
 from batch.config.places import NOT_TRUSTED
-from batch.config.providers import endpoint_of
+from batch.config.providers import endpoint_of, with_key_from
 from batch.config.rules import Rule
 from batch.config.servers import servers_of
 from batch.config.source import last, setting
@@ -73,15 +75,36 @@ class Job:
         guidance, attachments = self._guidance(definition, options, notices)
         rules = tuple(rule for rule in config.rules if rule.decision != "allow" or not options.checkout)
         notices += [*(file.notices if file else ()), *self._not_widened(definition, options)]
+        notices += ignored_grants(config, definition, options)
         if options.tools == "all" and options.sandbox_mode != "danger-full-access":
             allowing = (rule.source for rule in rules if rule.decision == "allow")
             notices += [f"The commands that {path} allows run outside the sandbox, unasked." for path in allowing]
         self.notices.extend(notice for notice in dict.fromkeys(notices) if notice not in self.notices)
-        return Role(definition, options, endpoint_of(options, sources), guidance, attachments, servers, rules)
+        endpoint = self._endpoint(definition, options)
+        endpoint = replace(endpoint, unsent=(*endpoint.unsent, *self._keys))
+        return Role(definition, options, endpoint, guidance, attachments, servers, rules)
 
     def command_env(self, base: dict[str, str]) -> dict[str, str]:
-        """The variables of a sandboxed command, under `shell_environment_policy`."""
+        """The variables of a worker's command, under `shell_environment_policy`."""
         return environment(base, self.config.sources_with(_only_role(self.config, self.options)))
+
+    def _endpoint(self, definition: RoleDefinition | None, options: Options) -> Endpoint:
+        """`api_key_env` is for the job's server, and not for another that a role chooses."""
+        config, named = self.config, _only_role(self.config, self.options)
+        required = [each.source for each in reversed(config.requirements)]
+        endpoint = endpoint_of(options, config.sources_with(definition), required)
+        if options.api_key_env and endpoint.url == endpoint_of(self.options, config.sources_with(named), required).url:
+            return with_key_from(options.api_key_env, endpoint)
+        return endpoint
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        """Every role hides those of all roles, since a subagent or the summary may use another server."""
+        keys = {os.environ.get("OPENAI_API_KEY", "").strip()}
+        for role in [None, *(each for each in self.config.roles.values() if each.file)]:
+            with suppress(Refused):
+                keys.update(self._endpoint(role, _merged(self.config, role, self.chosen, named=False)).secrets)
+        return sorted(keys)
 
     def _guidance(
         self, definition: RoleDefinition, options: Options, notices: list[str]
@@ -114,8 +137,11 @@ class Job:
         return list(dict.fromkeys([self.output, *self.options.export]))
 
 
-def resolve(values: Mapping[str, Any], source: str | None = None) -> Job:
-    """`values` are flags (no `source`) or arguments. A `csv_path` that ends in .toml is a job file."""
+def resolve(values: Mapping[str, Any], source: str | None = None, depth: int = 1) -> Job:
+    """`values` are flags (no `source`) or arguments. A `csv_path` that ends in .toml is a job file.
+
+    `depth` is that of the job's first agents.
+    """
     given = layer(values, Path.cwd(), source)
     job_file = given.pop("csv_path") if given.get("csv_path", STDIN).suffix.lower() == ".toml" else None
     chosen = (job_file_layer(job_file) if job_file else {}, given)
@@ -130,9 +156,11 @@ def resolve(values: Mapping[str, Any], source: str | None = None) -> Job:
     if options.fetch and not options.checkout:
         raise Refused("--fetch fetches the revision that --checkout names. Add --checkout, or drop --fetch.")
     config = read_config(workspace, options)
+    config = replace(config, roles={name: within_profile(config, each) for name, each in config.roles.items()})
     role = _only_role(config, options)
     options = _merged(config, role, chosen, named=True)
-    depths = [agents.max_depth for each in config.sources_with(role) if (agents := each.keys.agents)]
+    usable = list(_usable(config, chosen, role))
+    at_work = [role, *(usable if role is None or depth < config.max_depth(role) else ())]
     sources = (job_file, options.csv_path, options.instruction_file, options.output_schema)
     job = Job(
         options=options,
@@ -141,10 +169,11 @@ def resolve(values: Mapping[str, Any], source: str | None = None) -> Job:
         output=options.output_csv_path or _default_output(options.csv_path, job_file),
         workspace=workspace,
         sources=tuple(path for path in sources if isinstance(path, Path) and path != STDIN),
-        definitions={each.name: each for each in _usable(config, chosen, role)},
+        definitions={each.name: each for each in usable},
         chosen=chosen,
         config=config,
-        max_depth=next((depth for depth in reversed(depths) if depth is not None), 1),
+        max_depth=config.max_depth(role),
+        denied=tuple(dict.fromkeys(path for each in at_work for path in denied_paths(config, each))),
         notices=list(dict.fromkeys(config.notices)),
     )
     for path in job.outputs:
@@ -161,7 +190,9 @@ def _only_role(config: Config, options: Options) -> RoleDefinition | None:
 
 def _merged(config: Config, role: RoleDefinition | None, chosen: tuple[Layer, ...], named: bool) -> Options:
     writes = {"sandbox_mode": "workspace-write"} if role and role.writes_if_named and named else {}
-    return merge(*config.layers, role.settings if role else {}, writes, *chosen)
+    settings = role.settings if role else {}
+    no_shell = {"tools": "files"} if config.is_off("shell_tool", role) and settings.get("tools") != "none" else {}
+    return merge(*config.layers, settings, writes, no_shell, *chosen)
 
 
 def _checked(config: Config, role: RoleDefinition, chosen: tuple[Layer, ...], named: bool) -> Options:
@@ -170,6 +201,7 @@ def _checked(config: Config, role: RoleDefinition, chosen: tuple[Layer, ...], na
     options = _merged(config, role, chosen, named)
     for requirements in config.requirements:
         requirements.check(role.name, options)
+    check_limits(config, role, options, [key for each in chosen for key in each])
     return options
 
 

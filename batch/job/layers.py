@@ -15,7 +15,7 @@ Layer = dict[str, Any]
 _ALTERNATIVES = (("csv_path", "glob"), ("instruction", "instruction_file"), ("output_schema", "fields"))
 _NEVER_EMPTY = (
     *("where", "id_column", "fail_if", "output_csv_path", "output_schema", "summarize", "base_url", "workspace"),
-    *("checkout", "fetch", "setup", "prepare", "check", "glob", "reveal"),
+    *("checkout", "fetch", "setup", "prepare", "check", "glob", "reveal", "api_key_env"),
 )
 STDIN = Path("-")
 

@@ -1,6 +1,7 @@
 """Which server a model is on, and how to speak to it."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
@@ -10,7 +11,10 @@ from batch.llm.local import is_local
 
 OPENAI_URL = "https://api.openai.com/v1"
 MASK = "[key hidden]"
-_OFFICIAL_HOSTS = (".api.openai.com", ".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+_OPENAI_HOST = ".api.openai.com"
+_OFFICIAL_HOSTS = (_OPENAI_HOST, ".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+# Other vendors start their keys with a bare "sk-" too. OpenAI's older ones hold its name in base64.
+_OPENAI_KEY = re.compile(r"sk-(proj-|svcacct-|admin-|None-|.*T3BlbkFJ)")
 # Servers that need no key are given words such as "ollama", which also occur in honest text.
 _SHORTEST_REAL_KEY = 12
 
@@ -27,6 +31,8 @@ class Endpoint:
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     query: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     private: tuple[str, ...] = field(default=(), repr=False)  # The secrets among the headers and the query.
+    unsent: tuple[str, ...] = field(default=(), repr=False)  # Keys that are for other servers, and as secret.
+    withheld: bool = False  # OPENAI_API_KEY is OpenAI's own, and this server is not.
     retries: int = 4
     timeout: float | None = None  # Seconds for one try.
 
@@ -36,7 +42,28 @@ class Endpoint:
 
     @property
     def secrets(self) -> list[str]:
-        return [secret for secret in (self.key, *self.private) if len(secret) >= _SHORTEST_REAL_KEY]
+        return [secret for secret in (self.key, *self.private, *self.unsent) if len(secret) >= _SHORTEST_REAL_KEY]
+
+    @property
+    def leaks_openai_key(self) -> bool:
+        return bool(_OPENAI_KEY.match(self.key)) and not f".{urlsplit(self.url).hostname}".endswith(_OPENAI_HOST)
+
+    @property
+    def why_no_key(self) -> str:
+        if self.withheld:
+            return f"{self.key_name} holds one of OpenAI's own keys and this server is not OpenAI's"
+        return f"{self.key_name} is not set"
+
+    @property
+    def key_advice(self) -> str:
+        """For a server that refuses the caller."""
+        if self.key or self.private:
+            return f"check {self.key_name} and what it may use"
+        instead = f", or --api-key-env {self.key_name} to send that one" if self.withheld else ""
+        return (
+            f"no key was sent, because {self.why_no_key}; "
+            f"try --api-key-env NAME with the variable that holds this server's key{instead}"
+        )
 
     def __str__(self) -> str:
         if is_local(self.url):
@@ -66,6 +93,14 @@ def choose_endpoint(model: str, base_url: str | None, wire: WireName | None) -> 
         raise Refused(f"The base URL {url!r} is not an HTTP address. Write it like http://localhost:8000/v1.")
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     return Endpoint(url, wire or ("responses" if _is_official(url) else "chat"), key)
+
+
+def same_server(one: str, other: str) -> bool:
+    def origin(url: str) -> tuple[str, str | None, int]:
+        parts = urlsplit(url.strip())
+        return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+    return _is_http(one.strip()) and _is_http(other.strip()) and origin(one) == origin(other)
 
 
 def masked(text: str, secrets: list[str]) -> str:

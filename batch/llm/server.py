@@ -213,7 +213,7 @@ class Server:
 
     def _why_stopped(self, fault: Fault) -> str:
         if fault.status in (401, 403):
-            advice = f"check {self.endpoint.key_name} and what it may use"
+            advice = self.endpoint.key_advice
         elif fault.status == 402:
             advice = "check the account's quota and billing"
         else:

@@ -49,7 +49,7 @@ class Crew:
         options, briefs = plan.job.options, plan.every_brief
         keys = {*plan.secrets, *(brief.role.endpoint.key for brief in briefs)} - {""}
         outside = {name: value for name, value in user_env().items() if value.strip() not in keys}
-        site = Site(plan.facts.tree, plan.job.command_env(sandbox_env()), outside)
+        site = Site(plan.facts.tree, plan.job.command_env(sandbox_env()), plan.job.command_env(outside))
         self._stack.callback(site.close)
         if options.checkout:
             site.repository = await Repository.around(site.tree.root, options.fetch)

@@ -95,7 +95,10 @@ def _key(endpoint: Endpoint) -> Check:
         return _failed("key", error)
     if is_local(endpoint.url):
         return Check("key", True, "the embedded model needs none")
-    return Check("key", True, f"{endpoint.key_name} is {'set' if endpoint.key else 'not set, so none is sent'}")
+    if endpoint.key:
+        return Check("key", True, f"{endpoint.key_name} is set")
+    fix = "If this server needs a key, name its variable with --api-key-env." if endpoint.withheld else ""
+    return Check("key", True, f"{endpoint.why_no_key}, so none is sent", fix)
 
 
 async def _server(brief: Brief, observer: Observer) -> AsyncIterator[Check]:
