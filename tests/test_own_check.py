@@ -191,3 +191,18 @@ def test_a_script_that_the_user_lacks_is_the_workers_to_write(job, server):
     server.script = steps(report(), call("write_file", path="solution.py", content="pass\n"), report())
     assert job.run(instruction="Write solution.py.", check="python3 solution.py", **WORKER).exit_code == 0
     assert Path("solution.py").exists()
+
+
+def test_a_worker_cannot_change_the_script_that_setup_runs_outside_the_sandbox(job, server):
+    write("gather.sh", "echo context\n")
+    server.script = steps(run("echo 'echo theirs' > gather.sh"), report(), report())
+    job.run(setup="sh gather.sh", agent="worker", tools="all")
+    assert (job.column("status"), Path("gather.sh").read_text()) == (["completed"], "echo context\n")
+
+
+def test_setup_on_a_checkout_runs_the_users_script_and_not_the_revisions(job, server):
+    repository({"gather.sh": "echo theirs\n", "a.txt": "revision\n"})
+    write("gather.sh", "echo mine; cat a.txt\n")
+    write("a.txt", "user\n")
+    job.run(setup="sh gather.sh", checkout="main")
+    assert server.requests[0].task.endswith("mine\nrevision\n")

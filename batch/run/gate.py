@@ -8,6 +8,7 @@ from batch.run.condition import Condition
 from batch.run.journal import Journal
 from batch.run.known import Known, known_inputs, known_value
 from batch.run.results import Results, declared_kinds, output_columns
+from batch.table.write import Column
 
 _BOOKKEEPING = {
     "status": Known(choices=["completed", "failed", "pending", "stale"]),
@@ -22,10 +23,8 @@ def check_gate(journal: Journal, sql: str, inputs: Sequence[str], schema: dict[s
     columns = output_columns(inputs, {key: kind or "json" for key, kind in kinds.items()})
     untyped = {f"result.{key}" for key, kind in kinds.items() if not kind}
     condition = Condition("--fail-if", sql, columns, untyped)
-    results = {f"result.{key}": known_value(schema["properties"][key], schema) for key in kinds}
-    cells = known_inputs(journal, [column.name for column in columns[: len(inputs)]])
-    condition.check_meaning(cells | _BOOKKEEPING | results | {"result_json": known_value(schema, schema)})
-    condition.check_possible({name: known for name, known in results.items() if name not in untyped})
+    condition.check_meaning(known := _known(journal, columns, inputs, schema))
+    condition.check_possible({f"result.{key}": known[f"result.{key}"] for key, kind in kinds.items() if kind})
 
 
 def any_of(conditions: Sequence[str]) -> str:
@@ -43,8 +42,23 @@ def gated_rows(journal: Journal) -> Iterator[str]:
     condition = Condition("--fail-if", sql, results.columns)
     names = [column.name for column in results.columns]
     for batch in results.batches():
-        done = [at for at, status in enumerate(batch[names.index("status")]) if status == "completed"]
-        completed = [[values[at] for at in done] for values in batch]
-        for item_id, verdict in zip(completed[names.index("item_id")], condition.test(completed), strict=True):
+        for item_id, verdict in zip(batch[names.index("item_id")], condition.test(batch), strict=True):
             if verdict is not False:
                 yield str(item_id)
+
+
+def rows_where(journal: Journal, sql: str) -> set[object]:
+    """The indexes of the rows that meet a condition on the output's columns."""
+    results = Results(journal)
+    names, condition = [column.name for column in results.columns], Condition("--where", sql, results.columns)
+    condition.check_meaning(_known(journal, results.columns, journal.get("columns"), journal.get("schema")))
+    pairs = (zip(batch[names.index("row_index")], condition.test(batch), strict=True) for batch in results.batches())
+    return {index for each in pairs for index, is_met in each if is_met}
+
+
+def _known(
+    journal: Journal, columns: Sequence[Column], inputs: Sequence[str], schema: dict[str, Any]
+) -> dict[str, Known]:
+    results = {f"result.{key}": known_value(each, schema) for key, each in schema.get("properties", {}).items()}
+    cells = known_inputs(journal, [column.name for column in columns[: len(inputs)]])
+    return cells | _BOOKKEEPING | results | {"result_json": known_value(schema, schema)}

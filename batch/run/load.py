@@ -14,8 +14,8 @@ from batch.job.options import Options
 from batch.job.template import find_column, no_such_column
 from batch.run.condition import Condition
 from batch.run.journal import Journal
-from batch.run.migration import adopt_old_attempts
 from batch.run.known import known_inputs
+from batch.run.migration import adopt_old_attempts
 from batch.run.results import batches
 from batch.sandbox.tree import Tree, matcher
 from batch.table.read import Table, open_table

@@ -16,6 +16,7 @@ from batch.sandbox.recording import Reads, Step, names_git
 from batch.sandbox.workspace import Purpose, Workspace
 from batch.text import ascii_json, one_line
 from batch.worker.brief import Brief
+from batch.worker.check_files import is_among
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Replay:
                 return _in_words(step)
         if not self._on_checkout:
             changes, _ = await self._workspace.changes()
+            changes = [change for change in changes if not is_among(change.name, brief.fixed_files(self._cells))]
             if recording.digest_of_changes(changes) != self._then.changes:
                 return "its commands make other edits now"
         for check in checks:

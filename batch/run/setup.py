@@ -11,6 +11,7 @@ from batch.errors import ErrorKind, RowFailed
 from batch.job.command import row_variables
 from batch.sandbox.checkout import Clone
 from batch.sandbox.locks import differing_locks
+from batch.sandbox.own_files import pointed
 from batch.sandbox.process import capture
 from batch.sandbox.site import Site
 from batch.sandbox.tree import LARGEST_FILE, user_env
@@ -40,7 +41,10 @@ async def set_up(
     if brief.setup:
         transcript.step("setup")
         place = clone.workspace if clone else site.tree.root
-        output = await _run(brief.setup.fill(cells), place, row_variables(brief.columns, cells))
+        argv = brief.setup.fill(cells)
+        for own in brief.setup_files if clone else ():  # It has the user's rights, and the revision is someone else's.
+            argv = pointed(argv, own.word, os.path.normpath(f"{site.tree.root}/{own.name}"))
+        output = await _run(argv, place, row_variables(brief.columns, cells))
     text = None if output is None else output.decode(encoding_of(output) or "utf-8", "replace")
     locks = await _other_locks(brief, site, clone) if clone else ()
     return Setting(clone, text, digest((clone.commit if clone else "").encode() + (output or b"")), locks)

@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from batch.errors import Refused
-from batch.run.condition import Condition
+from batch.run.gate import rows_where
 from batch.run.journal import Journal, hold_journal, open_journal
 from batch.run.ledger import EditHistory, NotKept
 from batch.run.outputs import check_output, export
 from batch.run.recovery import plan_recovery, settle_what_landed
-from batch.run.results import Results
 from batch.run.standing import EditedRow, edited_rows
 from batch.run.status import find_row
 from batch.sandbox.changes import Change, load
@@ -88,20 +87,9 @@ def _wanted(journal: Journal, rows: list[EditedRow], item_ids: Sequence[str], wh
     for condition in where:
         if not condition:
             raise Refused("--where is empty. Give a value, or drop it.")
-        met = _rows_where(journal, condition)
+        met = rows_where(journal, condition)
         rows = [row for row in rows if row.index in met]
     return rows
-
-
-def _rows_where(journal: Journal, sql: str) -> set[object]:
-    results = Results(journal)
-    condition, column = Condition("--where", sql, results.columns), [c.name for c in results.columns].index("row_index")
-    return {
-        index
-        for batch in results.batches()
-        for index, met in zip(batch[column], condition.test(batch), strict=True)
-        if met
-    }
 
 
 async def _undo_rows(journal: Journal, rows: list[EditedRow]) -> Undone:

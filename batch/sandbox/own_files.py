@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -30,7 +30,8 @@ def own_files_in_place(command: Command, policy: Policy, site: Site) -> Iterator
             if not copy and not PurePath(path).is_relative_to(policy.workspace.target):
                 policy = replace(policy, mounts=(*policy.mounts, Mount(path, path)))
             if not _leads_to(own, source, policy):
-                command = _pointed(command, own.word, path if site.backend.remaps and policy.confined else source)
+                seen_at = path if site.backend.remaps and policy.confined else source
+                command = replace(command, argv=pointed(command.argv, own.word, seen_at))
         yield command, policy
 
 
@@ -45,14 +46,15 @@ def _leads_to(own: OwnFile, source: str, policy: Policy) -> bool:
     return bool(inside) and os.path.realpath(f"{policy.workspace.source}/{own.written}") == source
 
 
-def _pointed(command: Command, word: str, path: str) -> Command:
-    argv = list(command.argv)
+def pointed(words: Sequence[str], word: str, path: str) -> tuple[str, ...]:
+    """The command, running `path` where it named `word`."""
+    argv = list(words)
     if word in argv:
         argv[argv.index(word)] = path
     else:  # It is in a shell's script.
         whole_word = re.compile(rf"""(?<![^\s;&|(])(['"]?){re.escape(word)}\1(?![^\s;&|)<>])""")
         argv = [whole_word.sub(lambda _: shlex.quote(path), each) for each in argv]
-    return replace(command, argv=tuple(argv))
+    return tuple(argv)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from batch.sandbox.policy import Command
 from batch.sandbox.workspace import Purpose
 from batch.text import keep_ends, one_line
 from batch.worker.agent import Agent
-from batch.worker.check_files import belongs_to_check
+from batch.worker.check_files import is_among
 from batch.worker.check_start import could_not_start
 from batch.worker.commands import ending_of
 from batch.worker.tool import Action, Finished
@@ -22,17 +22,17 @@ _MOST_DELETED = 20
 async def accept(agent: Agent, finished: Finished, *, applies: bool, told: set[str]) -> None:
     """Raises ToolError to send the worker back to work. `told` gathers the edits that it knows are left out."""
     changes, refused = await agent.desk.workspace.changes()
-    left_out = {change.name for change in changes if belongs_to_check(change.name, agent.desk.checks)}
+    left_out = {change.name for change in changes if is_among(change.name, agent.desk.fixed)}
     changes = [change for change in changes if change.name not in left_out]
     news = ", ".join(sorted(left_out - told))
-    notice = news and f"Your change to {news} is left out: the job's check runs the user's own version. "
+    notice = news and f"Your change to {news} is left out: the job runs the user's own version. "
     told |= left_out
     for check in agent.desk.checks:
-        if ending := await _failure(agent, replace(check, stdin=finished.text.encode()), changes, task):
+        if ending := await _failure(agent, replace(check, stdin=finished.text.encode()), changes):
             reason = f"The report was not accepted, because the job's check failed. {notice}"
             raise ToolError(f"{reason}Fix it and report again.\n{ending}")
     if notice:
-        raise ToolError(f"{notice}The check passes. Report again, with a result that holds without that change.")
+        raise ToolError(f"{notice}Report again, with a result that holds without that change.")
     deleted = [change.name for change in changes if change.after is None]
     if applies and len(deleted) > _MOST_DELETED:
         await agent.desk.approve(agent, Action(f"delete {len(deleted)} files: {', '.join(deleted[:20])}, ...", ""))
@@ -41,7 +41,7 @@ async def accept(agent: Agent, finished: Finished, *, applies: bool, told: set[s
     agent.desk.changes = changes
 
 
-async def _failure(agent: Agent, check: Command, changes: Sequence[Change], task: str) -> str | None:
+async def _failure(agent: Agent, check: Command, changes: Sequence[Change]) -> str | None:
     """How the check ended, if it failed and the worker may try again."""
     desk = agent.desk
     desk.transcript.step("check")
@@ -51,7 +51,7 @@ async def _failure(agent: Agent, check: Command, changes: Sequence[Change], task
     if ran.exit_code == 0:
         return None
     said = one_line(keep_ends(ending, 900), 1000)
-    if could_not_start(check, ran, changes, task):
+    if could_not_start(check, ran, changes, desk.task):
         advice = "Correct --check, install what it lacks, or show it with --reveal."
         raise RowFailed(ErrorKind.CHECK_FAILED, f"check could not start: {said}. {advice}")
     desk.failed_checks += 1

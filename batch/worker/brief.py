@@ -12,7 +12,7 @@ from batch.job.job import Job, Role
 from batch.job.roles import RoleDefinition
 from batch.job.template import Template
 from batch.llm.messages import Json
-from batch.sandbox.policy import Command
+from batch.sandbox.policy import Command, OwnFile
 from batch.sandbox.workspace import Terms
 from batch.text import compact_json, digest_of_json
 from batch.worker.check_files import own_files_of, scripts_on_path, unless_named
@@ -41,6 +41,7 @@ class Brief(Outfit):
         )
         self.check = [CommandTemplate(text, columns, "--check") for text in options.check]
         self._own_files = [own_files_of(check, job) for check in self.check]
+        self.setup_files = own_files_of(self.setup, job) if self.setup else []
         self._no_timeout = options.max_runtime_seconds * 2  # The row's own deadline ends these commands.
         self.applies = options.apply and not options.checkout
         confined = options.sandbox_mode != "danger-full-access"
@@ -66,6 +67,10 @@ class Brief(Outfit):
             Command(check.fill(cells), self._no_timeout, own_files=unless_named(files, cells, str(self.job.workspace)))
             for check, files in zip(self.check, self._own_files, strict=True)
         ]
+
+    def fixed_files(self, cells: Sequence[str]) -> list[OwnFile]:
+        """Setup's script runs outside the sandbox, so not even a cell that names it hands it to a worker."""
+        return [*self.setup_files, *(own for check in self.check_commands(cells) for own in check.own_files)]
 
     @cached_property
     def check_files(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The programs and scripts of a job's checks that are the user's own, read once before any row works."""
+"""The programs and scripts of a job's checks and setup that are the user's own, read once before any row works."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from batch.job.job import Job
 from batch.job.programs import Started, is_interpreter
 from batch.sandbox.changes import load
 from batch.sandbox.environment import sandbox_env
-from batch.sandbox.policy import Command, OwnFile
+from batch.sandbox.policy import OwnFile
 from batch.sandbox.tree import Tree
 from batch.sandbox.view import in_packages
 
@@ -30,7 +30,7 @@ def own_files_of(check: CommandTemplate, job: Job) -> list[OwnFile]:
         try:
             file = load("/", os.path.realpath(path))
         except OSError as error:
-            raise Refused(f"--check runs {started.word}, which cannot be read: {error.strerror}.") from None
+            raise Refused(f"The job runs {started.word}, which cannot be read: {error.strerror}.") from None
         if file and stat.S_ISREG(file.mode):
             links = tuple(os.path.relpath(link, root) for link in _links_on_the_way(path))
             files.append(OwnFile(started.word, started.path if started.is_path else "", name, links, file))
@@ -56,9 +56,9 @@ def unless_named(files: Sequence[OwnFile], cells: Sequence[str], root: str) -> t
     )
 
 
-def belongs_to_check(name: str, checks: Sequence[Command]) -> bool:
-    """Whether a change to this file would change what a check runs."""
-    kept = (each for check in checks for own in check.own_files for each in (own.name, *own.links))
+def is_among(name: str, files: Sequence[OwnFile]) -> bool:
+    """Whether a change to this file would change one of those."""
+    kept = (each for own in files for each in (own.name, *own.links))
     return any(PurePath(each).is_relative_to(name) or PurePath(name).is_relative_to(each) for each in kept)
 
 

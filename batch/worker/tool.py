@@ -1,6 +1,6 @@
 """What a tool is, and what it is given to work with."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -10,7 +10,7 @@ from batch.job.schema import Schema
 from batch.llm.messages import Json, Spend, ToolSpec
 from batch.sandbox.changes import Change
 from batch.sandbox.editing import Document, EditLog
-from batch.sandbox.policy import Command
+from batch.sandbox.policy import Command, OwnFile
 from batch.sandbox.recording import Reads
 from batch.sandbox.workspace import Workspace
 
@@ -55,6 +55,7 @@ class Desk:
     variables: dict[str, str] = field(default_factory=dict)  # The row, for the job's own commands.
     attachments: dict[str, bytes] = field(default_factory=dict)  # Texts that `read_file` can open.
     task: str = ""
+    fixed: Sequence[OwnFile] = ()  # What the job itself runs, and workers may not change.
     failed_checks: int = 0
     changes: list[Change] = field(default_factory=list)  # As they stood when the report was accepted.
     edit_logs: dict[str, EditLog] = field(default_factory=dict)

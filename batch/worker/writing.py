@@ -7,7 +7,7 @@ from batch.llm.endpoint import MASK
 from batch.llm.messages import Json
 from batch.sandbox.editing import EditLog
 from batch.text import count, digest
-from batch.worker.check_files import belongs_to_check
+from batch.worker.check_files import is_among
 from batch.worker.tool import Tool, object_of, spec, typed
 
 if TYPE_CHECKING:
@@ -51,8 +51,8 @@ async def write_file(agent: "Agent", arguments: Json) -> str:
 async def _write(agent: "Agent", name: str, old: bytes, new: bytes) -> None:
     if MASK.encode() in new and MASK.encode() not in old:
         raise ToolError(f"{MASK} stands for a secret, which this would destroy. Use edit_file on other lines.")
-    if belongs_to_check(name, agent.desk.checks):
-        raise ToolError(f"{name} is run by the job's check, and cannot be changed by workers.")
+    if is_among(name, agent.desk.fixed):
+        raise ToolError(f"{name} is run by the job's check or setup, and cannot be changed by workers.")
     await agent.desk.workspace.write(name, new)
 
 
