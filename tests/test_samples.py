@@ -15,7 +15,7 @@ import pytest
 
 from tests.conftest import COMMAND, ROOT, cli, git, read_csv, repository, write
 from tests.sample_workers import RISKS, SOURCES, auditor, gatekeeper, make_sample, translated, translator
-from tests.scripted import edit, run
+from tests.scripted import edit, report, run, steps
 
 WORKFLOW = ROOT / "sample_jobs/ci_gate/workflow.yml"
 AUDIT = r"""
@@ -96,6 +96,20 @@ def test_a_second_audit_takes_only_the_pr_that_moved(server, tmp_path):
     run_sample(sample)
     assert asked(server, "number") == {"4"}
     assert column(sample / "work/audit.csv", "result.risk") == RISKS | {"4": "low"}
+
+
+def test_when_main_moves_no_unchanged_pr_is_audited_again(server, tmp_path):
+    sample = make_sample("pr_audit", tmp_path)
+    looks = [run("python3 -m unittest tests"), run("git diff --stat origin/main...HEAD")]
+    server.script = steps(*looks, report(risk="low", findings=[]))
+    run_sample(sample)
+    assert "Ran 2 tests" in server.requests[-1].outputs[0] and asked(server, "number") == set(RISKS)
+    git("clone", sample / "work/remote.git", author := tmp_path / "author")
+    write(author / "payments.py", "# Money.\n" + (author / "payments.py").read_text())
+    git("commit", "-am", "Move main", cwd=author)
+    git("push", cwd=author)
+    run_sample(sample)
+    assert asked(server, "number") == set()
 
 
 def test_translation_changes_comments_and_no_other_byte(server, tmp_path):

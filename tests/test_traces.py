@@ -57,6 +57,12 @@ def test_removing_a_line_of_the_users_that_resembles_an_edit_changes_nothing():
     assert left([mine, mine + NOTES[0]], NOTES[0]) == [1]
 
 
+def test_a_short_remark_is_gone_when_another_like_it_takes_its_place_and_a_long_one_was_only_corrected():
+    assert left([BASE, BASE + "# checked by job one\n"], BASE + "# checked by job two\n") == []
+    assert left([BASE, BASE + "# checked by job one\n"], BASE + "# Checked with care by job one.\n") == [1]
+    assert left([BASE, BASE + NOTES[0]], BASE + NOTES[0].replace("fine", "sound")) == [1]
+
+
 def test_identical_edits_go_one_for_each_line_that_is_removed():
     assert len(left([BASE + "done\n" * n for n in range(4)], PULL + BASE + "done\n")) == 1
 

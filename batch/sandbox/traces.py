@@ -17,6 +17,7 @@ from batch.sandbox.lines import LARGEST_TEXT, differing, lines_of
 
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 _SURE = 0.9  # The share of an edit that a change must reverse.
+_FEW_WORDS = 8  # A remark this short says something else once it loses a word.
 
 Bag = Counter[bytes]
 
@@ -78,6 +79,35 @@ def standing(edits: Sequence[Edit], workspace: str, now: File | None, stored: Ca
     return {edit.id for edit in edits if live & bits[edit.id]}
 
 
+class _Change:
+    """What someone else did to the file."""
+
+    def __init__(self, old: Sequence[bytes], new: Sequence[bytes]) -> None:
+        then, self._now = (_phrases([b"".join(lines)]) for lines in (old, new))
+        self._lines, self._words = _between(old, new), _Difference(then - self._now, self._now - then)
+
+    def reverses(self, edit: _Difference) -> float:
+        """How much of it, from 0 to 1."""
+        lines_gone, lines_back = _share(edit.added, self._lines.removed), _share(edit.removed, self._lines.added)
+        if not edit.words.added and not edit.words.removed:
+            return min(lines_gone, lines_back) if edit.added or edit.removed else 0
+        by_words = min(_share(edit.words.added, self._words.removed), _share(edit.words.removed, self._words.added))
+        if not edit.words.removed and len(edit.words.added) < _FEW_WORDS and any(map(self._is_lost, edit.words.added)):
+            return max(by_words, _SURE)
+        if edit.added and not lines_gone:  # They are untouched, or had been reformatted: then all its words must go.
+            return by_words if by_words == 1 or edit.words.removed else 0
+        return max(by_words, min(lines_gone, lines_back)) if edit.removed else by_words
+
+    def use_up(self, edit: _Difference) -> None:
+        for ours, theirs in ((edit, self._lines), (edit.words, self._words)):
+            theirs.removed.subtract(ours.added)
+            theirs.added.subtract(ours.removed)
+
+    def _is_lost(self, phrase: bytes) -> bool:
+        removed = self._words.removed
+        return phrase not in self._now and removed[phrase] > 0 and any(removed[word] > 0 for word in phrase.split())
+
+
 class _Judge:
     def __init__(self, edits: Sequence[Edit], stored: Callable[[str], File | None]) -> None:
         self._edits, self._stored = edits, stored
@@ -96,19 +126,16 @@ class _Judge:
         old_lines, new_lines = self._lines(old.digest), self._lines(new.digest)
         if not by_lines or old_lines is None or new_lines is None:
             return live
-        old_words, new_words = (_phrases([b"".join(lines)]) for lines in (old_lines, new_lines))
-        change, words = _between(old_lines, new_lines), _Difference(old_words - new_words, new_words - old_words)
+        change = _Change(old_lines, new_lines)
         here = {bit: each for bit, each in by_lines.items() if live & bit}
         gone = {bit: each.reversed() for bit, each in by_lines.items() if not live & bit}
         suspects = sorted((here | dict(_chains(here)) | gone).items(), reverse=True)
         flipped = 0
         # The best match first, and it uses up its evidence: many rows may have added much the same line.
-        for bits, difference in sorted(suspects, key=lambda each: -_reversal(each[1], change, words)):
-            if bits & ~flipped and _reversal(difference, change, words) >= _SURE:
+        for bits, difference in sorted(suspects, key=lambda each: -change.reverses(each[1])):
+            if bits & ~flipped and change.reverses(difference) >= (_SURE if bits & live else 1):
                 flipped |= bits
-                for ours, theirs in ((difference, change), (difference.words, words)):
-                    theirs.removed.subtract(ours.added)
-                    theirs.added.subtract(ours.removed)
+                change.use_up(difference)
         return live ^ flipped
 
     def _difference_of(self, before: str, after: str) -> _Difference | None:
@@ -150,18 +177,6 @@ def _chains(edits: dict[int, _Difference]) -> Iterator[tuple[int, _Difference]]:
     return ((bits, net) for bits, net in chains.items() if bits.bit_count() > 1)
 
 
-def _reversal(edit: _Difference, change: _Difference, words: _Difference) -> float:
-    """How much of the edit the change takes back, from 0 to 1."""
-    lines_gone, lines_back = _share(edit.added, change.removed), _share(edit.removed, change.added)
-    if edit.added and not lines_gone and not edit.words.removed.keys() & words.added.keys():
-        # Its lines are untouched, unless they had been reformatted: then only its words can tell, and all must go.
-        return float(bool(edit.words.added) and _share(edit.words.added, words.removed) == 1)
-    by_words = min(_share(edit.words.added, words.removed), _share(edit.words.removed, words.added))
-    if not edit.words.added and not edit.words.removed:
-        return min(lines_gone, lines_back) if edit.added or edit.removed else 0
-    return max(by_words, min(lines_gone, lines_back)) if edit.removed else by_words
-
-
 def _share(part: Bag, whole: Bag) -> float:
     total = sum(len(item) * number for item, number in part.items())
     return sum(len(item) * min(number, max(0, whole[item])) for item, number in part.items()) / total if total else 1
@@ -170,7 +185,7 @@ def _share(part: Bag, whole: Bag) -> float:
 def _phrases(texts: Iterable[bytes]) -> Bag:
     """Each word, and each two that follow each other."""
     found: Bag = Counter()
-    for words in map(_WORD.findall, texts):
+    for words in (_WORD.findall(text.lower()) for text in texts):
         found.update(words)
         found.update(map(b" ".join, pairwise(words)))
     return found
