@@ -6,6 +6,7 @@ Each row of the two editing jobs adds one line of its own to its files. The thir
 """
 
 import csv
+import json
 import os
 import random
 import subprocess
@@ -153,7 +154,7 @@ class History:
         for row in read_csv("look.results.csv"):
             if row["status"] == "completed":
                 now = subprocess.getoutput(row["look"] if " " in row["look"] else f"cat {row['look']}")
-                said = row["result.output"].removeprefix("Exit code 0").strip()
+                said = json.loads(row["result_json"])["output"].removeprefix("Exit code 0").strip()
                 assert said == now.strip(), f"step {self.count}: {row['look']} has an answer that is out of date"
 
     def judge(self, job, before, mine):

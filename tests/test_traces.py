@@ -86,6 +86,7 @@ def test_files_that_are_made_or_deleted_are_judged_by_being_there():
         ("a\n", "a\nb\n", "a\nb\nc\n", "a\nc\n"),
         ("a\nb\nc\n", "a\nB\nc\n", "A\nB\nC\n", "A\nb\nC\n"),
         ("a\nb\nc\n", "a\nc\n", "x\na\nc\n", "x\na\nb\nc\n"),
+        ("a\nb\nc\n", "a\nb\nc\nnew\n", "new\na\nb\nc\n", "a\nb\nc\n"),
         (None, "a\n", "a\nb\n", "b\n"),
         ("a", "a\nb\n", "a\nb\nc\n", "a\nc\n"),
     ],

@@ -153,7 +153,8 @@ class _StandingEdits:
         elif not edits:
             return
         elif latest in self._states.incomplete and not any(changed.values()) and not row.cells_changed:
-            reuse.leftovers[index] = latest, self._states.standing[latest]
+            partial = [self._states.standing[each] for each in row.attempts if each in self._states.incomplete]
+            reuse.leftovers[index] = latest, {edit: name for edits in partial for edit, name in edits.items()}
         elif row.cells_changed:
             reuse.held[index] = (
                 f"a cell changed, and the row's edits are still in the files. {self._ways_on(row.item_id)}"

@@ -73,11 +73,10 @@ def _hunks(old: Sequence[bytes], new: Sequence[bytes]) -> list[Hunk]:
 
 
 def _merged(base: Sequence[bytes], ours: list[Hunk], theirs: list[Hunk]) -> list[bytes]:
+    apart = [hunk for hunk in ours if not _follows_a_move(hunk, base, theirs) and hunk not in theirs]
     merged: list[bytes] = []
     done = 0
-    for start, end, lines in sorted(
-        [*(hunk for hunk in ours if hunk not in theirs), *theirs], key=lambda hunk: hunk[:2]
-    ):
+    for start, end, lines in sorted([*apart, *theirs], key=lambda hunk: hunk[:2]):
         if start < done:
             raise Overlap
         merged += [*base[done:start], *lines]
@@ -86,3 +85,16 @@ def _merged(base: Sequence[bytes], ours: list[Hunk], theirs: list[Hunk]) -> list
     if any(not line.endswith(b"\n") for line in merged[:-1]):  # A last line had no end, and is the last no more.
         return [line if line.endswith(b"\n") else line + b"\n" for line in merged[:-1]] + merged[-1:]
     return merged
+
+
+def _follows_a_move(hunk: Hunk, base: Sequence[bytes], theirs: list[Hunk]) -> bool:
+    """If they moved its lines, it is made in their new place."""
+    block = list(base[hunk.start : hunk.end])
+    if not b"".join(block).strip() or not any(each.start <= hunk.start and hunk.end <= each.end for each in theirs):
+        return False
+    for number, (start, end, lines) in enumerate(theirs):
+        for at in range(len(lines)):
+            if lines[at : at + len(block)] == block:
+                theirs[number] = Hunk(start, end, [*lines[:at], *hunk.lines, *lines[at + len(block) :]])
+                return True
+    return False
