@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from batch.cluster.shelf import FOLDER, Entry, Piece, of_bytes
-from batch.sandbox.tree import Tree, is_env_file
-from batch.sandbox.view import PROTECTED, Stamp, scan, stamp
+from batch.sandbox.lookout import Found, Lookout
+from batch.sandbox.tree import Tree
+from batch.sandbox.view import PROTECTED, Scan, Stamp, scan, stamp
 
 _PARCEL = 4 * 2**20
 
@@ -47,27 +48,31 @@ class Lister:
     def __init__(self, tree: Tree, left_out: Collection[str] = (), *, checkout: bool = False) -> None:
         self._tree, self._left_out, self._checkout = tree, left_out, checkout
         self._known: dict[str, tuple[Stamp, Item | None]] = {}
-        self._env_files: set[str] = set()
-        self._secret: set[str] = set()
+        self._lookout = Lookout(tree.sight) if tree.sight else None
+        self.hidden: set[str] = set()
         self.items: Items = {}
         self.packages: list[str] = []  # Virtualenvs and node_modules, which are made for this machine.
 
     def refresh(self) -> None:
         root = self._tree.root
-        found = scan(root, self._left_out, share_packages=not self._checkout)
+        left_out = self._look()
+        found = Scan() if root in self.hidden else scan(root, left_out, share_packages=not self._checkout)
         for folder in (name for name in found.shared if os.path.basename(name) == ".codex"):
-            inside = {f"{folder}/{name}": each for name, each in scan(f"{root}/{folder}", ["auth.json"]).files.items()}
-            found.files |= {name: each for name, each in inside.items() if not self._tree.is_own(name)}
-        if (env_files := set(filter(is_env_file, found.files))) != self._env_files:
-            self._secret, self._env_files = env_files - set(self._tree.files()), env_files
+            inside = scan(f"{root}/{folder}", [name.removeprefix(f"{folder}/") for name in left_out]).files
+            found.files |= {f"{folder}/{name}": each for name, each in inside.items()}
         known = {}
-        for name in found.files.keys() - self._secret:
+        for name in found.files.keys() - self._look():  # Again, for one that appeared during the scan.
             now, earlier = found.files[name], self._known.get(name)
             known[name] = earlier if earlier and earlier[0] == now else (now, item_at(f"{root}/{name}"))
         items = {name: item for name, (_, item) in known.items() if item}
         self.items = items | dict.fromkeys(found.folders - {""}, Item(FOLDER))
         self.packages = sorted(name for name in found.shared if os.path.basename(name) not in PROTECTED)
         self._known = known
+
+    def _look(self) -> frozenset[str]:
+        found = self._lookout.look(self._tree.root) if self._lookout else Found()
+        self.hidden = found.hidden
+        return found.names_in(self._tree.root).union(self._left_out, self._tree.own)
 
     def is_current(self, name: str) -> bool:
         return stamp(self._tree.root, name) == (self._known[name][0] if name in self._known else None)

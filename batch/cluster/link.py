@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from batch.cluster import node
@@ -37,7 +38,8 @@ class Link:
         if theirs != node.version():
             raise self.drop("it has another version of spawn-agents; install the same one there", unfit=True)
         [self._ticket] = await self._reach(self._client.scatter([0], workers=[self.address], hash=False, direct=False))
-        sandbox = await self.call("begin", self._source.site.tree, self._source.inside, env_of(env), private)
+        tree = replace(self._source.site.tree, sight=None)  # It is sent nothing that is hidden.
+        sandbox = await self.call("begin", tree, self._source.inside, env_of(env), private)
         await self.call("surround", await self.send(self._source.around))
         self.sandbox = sandbox
 

@@ -157,6 +157,8 @@ class Cluster:
         if packages and not self._job.options.prepare:
             names = ", ".join(sorted(packages)[:5])
             notes.append(f"Nodes do not get {names}: commands use what is installed there, or what --prepare installs.")
+        if outside := [path for path in self._job.options.reveal if not path.is_relative_to(self._job.workspace)]:
+            notes.append(f"Nodes do not get {outside[0]}, which is outside the workspace: only read_file opens it.")
         return notes
 
     def _start(self, work: Any) -> None:

@@ -13,8 +13,8 @@ from batch.errors import ToolError
 from batch.sandbox.changes import Change
 from batch.sandbox.checkout import Clone
 from batch.sandbox.local import LocalWorkspace
+from batch.sandbox.notes import with_notes
 from batch.sandbox.policy import Command, Ran
-from batch.sandbox.tree import Tree
 from batch.sandbox.workspace import Purpose, Terms
 from batch.seat import Clock
 
@@ -23,6 +23,7 @@ class RemoteWorkspace:
     def __init__(self, link: Link, source: Source, terms: Terms, clone: Clone | None, clock: Clock) -> None:
         self._link, self._source, self._terms, self._clone, self._clock = link, source, terms, clone, clock
         self._real = source.site.tree
+        self._files = source.site.tree_of(clone) if clone else self._real
         self._here = LocalWorkspace(source.site, terms, clone)
         self._row = next(link.numbers)
         self._follows = clone is None  # Until it has a copy of its own, a row sees the files as they are now.
@@ -43,12 +44,16 @@ class RemoteWorkspace:
 
     async def read(self, path: str) -> tuple[str, bytes | None]:
         real, path = self._real, self._real.relative(path) or path
+        if revealed := self._source.site.revealed_outside(path):
+            return revealed, real.read(revealed)
         if self._follows:
             here = "\0" not in path and real.relative(os.path.realpath(os.path.join(real.root, path)))
             await (self._link.mirror() if here and self._source.lister.is_current(here) else self._catch_up())
         name, data = await self._use("read", path)
         if not is_plain(name):
             raise self._link.drop(f"it gave {name!r} as the name of a file", unfit=True)
+        if reason := self._files.why_hidden(name):
+            raise ToolError(f"{path} is hidden from workers, because {reason}.")
         if data is None and not self._clone and self._stayed_here(name):
             return name, real.read(real.resolve(name))
         return name, data
@@ -58,7 +63,7 @@ class RemoteWorkspace:
         return str(await self._use("search", pattern, self._real.relative(glob) or glob))
 
     async def write(self, name: str, data: bytes) -> None:
-        if not self._clone and self._stayed_here(name):
+        if self._files.is_read_only(name) or (not self._clone and self._stayed_here(name)):
             raise ToolError(f"{name} cannot be changed by workers.")
         await self._use("write", name, data)
 
@@ -80,13 +85,13 @@ class RemoteWorkspace:
             ran: Ran = await self._use("run", command, purpose, dict(env))
         finally:
             self._link.slots.release()
-        return ran
+        return with_notes(ran, command, purpose, self._real, self._source.lister.hidden)
 
     async def changes(self) -> tuple[list[Change], list[str]]:
         if not self._terms.writes:
             return [], []
         changes, refused = await self._use("changes")
-        kept, left_out = vetted(changes, Tree(self._clone.workspace) if self._clone else self._real)
+        kept, left_out = vetted(changes, self._files)
         return kept, [*refused, *left_out]
 
     async def close(self) -> None:
@@ -104,4 +109,4 @@ class RemoteWorkspace:
 
     def _stayed_here(self, name: str) -> bool:
         in_package = any(name.startswith(f"{folder}/") for folder in self._source.lister.packages)
-        return (in_package and not self._terms.prepared) or self._real.is_secret(name)
+        return in_package and not self._terms.prepared

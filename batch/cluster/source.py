@@ -23,8 +23,9 @@ class Source:
 
     async def gather(self) -> None:
         root = self.site.tree.root
-        if top := await top_of(root):
-            self.inside = os.path.relpath(root, top)
+        top = await top_of(root)
+        self.inside = os.path.relpath(root, top or root)
+        if top and not self.site.sight.hides_history(top):
             self._history = await history_of(top, self.site.new_folder())
             self.around = _in_git(self._history.items)
             for name in (str(folder / ".gitignore") for folder in Path(self.inside).parents):
@@ -45,9 +46,12 @@ class Source:
 
     async def of_clone(self, clone: Clone, packs: str) -> Items:
         """With what `setup` has written there."""
-        history = await history_of(clone.root, packs, self._history)
+        await asyncio.to_thread(self.site.clear, clone)
         lister = Lister(Tree(clone.root), checkout=True)
         await asyncio.to_thread(lister.refresh)
+        if self._history is None or not os.path.isdir(f"{clone.root}/.git/objects"):
+            return lister.items
+        history = await history_of(clone.root, packs, self._history)
         return lister.items | _in_git(history.items)
 
 

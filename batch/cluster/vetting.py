@@ -23,7 +23,7 @@ def vetted(changes: Sequence[Change], tree: Tree) -> tuple[list[Change], list[st
 
 def _may_apply(change: Change, tree: Tree) -> bool:
     name, after = change.name, change.after
-    if not is_plain(name) or Draft(tree).is_protected(name) or tree.is_secret(name):
+    if not is_plain(name) or Draft(tree).is_protected(name):
         return False
     if after is None:
         return True

@@ -11,6 +11,7 @@ from batch.config.markdown import read_markdown
 from batch.config.places import Place, real
 from batch.config.source import Source, setting
 from batch.errors import Refused
+from batch.sandbox.sight import Sight
 from batch.text import digest, one_line, read_text
 
 _DOC_BYTES = 32 * 1024
@@ -102,6 +103,10 @@ def skill_text(
 
 def _files(skill: Skill) -> list[Path]:
     others = [path for path in skill.place.files(skill.path.parent, "**/*", []) if path != skill.path]
+    sight = Sight(str(real(skill.path.parent)))
+    for path in others:
+        sight.follow(str(path))
+    others = [path for path in others if not sight.why_hidden(str(real(path)))]
     texts = [
         path for path in others if path.suffix != ".pyc" and os.access(path, os.R_OK) and path.stat().st_size < 2**20
     ]

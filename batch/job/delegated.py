@@ -13,6 +13,7 @@ from batch.job.layers import STDIN, Layer, layer
 from batch.job.options import MODES, TOOL_SETS, Options, SandboxMode, as_flag
 from batch.job.roles import one_role
 from batch.llm.local import is_local
+from batch.sandbox.sight import SECRET, Sight
 from batch.sandbox.tree import Tree
 
 TOOL = "spawn_agents_on_csv"
@@ -73,6 +74,7 @@ def delegated_job(arguments: Mapping[str, Any], started_with: Mapping[str, Any])
     started = {key: value for key, value in started_with.items() if value is not None}
     tree = Tree(os.path.realpath(os.path.expanduser(started.get("workspace", "."))))
     given = _checked(arguments, tree)
+    paths = list(_paths(given))
     # Configuration comes from the workspace that the user named, also when the call names a folder inside it.
     workspace = given.pop("workspace", Path(tree.root))
     if not workspace.is_dir():
@@ -80,6 +82,9 @@ def delegated_job(arguments: Mapping[str, Any], started_with: Mapping[str, Any])
 
     task = ("csv_path", "glob", "instruction", "instruction_file", "output_csv_path")
     base = resolve(started | {key: given[key] for key in task if key in given}, TOOL)
+    sight = Sight(tree.root, map(str, base.options.reveal), base.denied)
+    for path in paths:
+        _check_sight(path, sight)
     ceiling = base.role(one_role(base.options.agent) or "default")
     limits = {key: getattr(ceiling.options, key) for key in (*_CEILINGS, *(started.keys() & _CEILINGS_IF_GIVEN))}
     if excess := next(_excesses(given, limits), None) or next(_bypasses(given, ceiling.options), None):
@@ -91,6 +96,7 @@ def delegated_job(arguments: Mapping[str, Any], started_with: Mapping[str, Any])
     beside = [path for path in job.output.parent.glob("*") if path.name.startswith(f"{job.output.name}.")]
     for path in (*job.outputs, *beside):
         _check_path(path, tree, _CLOSED | _NOT_WRITTEN)
+        _check_sight(path, sight, written=True)
     if name := one_role(job.options.agent):
         job.role(name)
     if not job.command_env({}).items() <= base.command_env({}).items():
@@ -110,10 +116,8 @@ def _checked(arguments: Mapping[str, Any], tree: Tree) -> Layer:
         checked = layer(given, Path(tree.root), TOOL)
     except ValueError as error:
         raise Refused(f"An argument is not a usable path: {error}. Mend it.") from None
-    for value in checked.values():
-        for path in value if isinstance(value, list) else [value]:
-            if isinstance(path, Path):
-                _check_path(path, tree, _CLOSED)
+    for path in _paths(checked):
+        _check_path(path, tree, _CLOSED)
     for key in ("where", "fail_if"):
         # Polars opens any file or URL that a subquery names, and its errors quote the header.
         if re.search(r"(?is)\bfrom\b.*read_", " ".join(checked.get(key, ()))):
@@ -123,6 +127,11 @@ def _checked(arguments: Mapping[str, Any], tree: Tree) -> Layer:
     if not checked.keys() & {"csv_path", "glob"} or not checked.keys() & {"instruction", "instruction_file"}:
         raise Refused(f"{TOOL} needs an input and a task. Give csv_path (or glob) and instruction.")
     return checked
+
+
+def _paths(given: Layer) -> Iterator[Path]:
+    for value in given.values():
+        yield from (each for each in (value if isinstance(value, list) else [value]) if isinstance(each, Path))
 
 
 def _check_path(path: Path, tree: Tree, closed: set[str]) -> None:
@@ -136,8 +145,14 @@ def _check_path(path: Path, tree: Tree, closed: set[str]) -> None:
         )
     if parts := [part for part in name.split("/") if part.lower() in closed]:
         raise Refused(f"A call cannot use {name}, because {parts[0]} belongs to the user. Give another path.")
-    if tree.is_secret(name):
-        raise Refused(f"A call cannot use {name}, which may hold secrets. Give another path.")
+
+
+def _check_sight(path: Path, sight: Sight, *, written: bool = False) -> None:
+    sight.follow(str(path))
+    real = os.path.realpath(path)
+    closed = sight.is_for_secrets(real) or (written and not sight.may_change(real))
+    if reason := sight.why_hidden(real) or (SECRET if closed else ""):
+        raise Refused(f"A call cannot use {os.path.relpath(real, sight.workspace)}: {reason}. Give another path.")
 
 
 def _with_ceiling(job: Job, given: Layer, ceiling: Role, limits: Layer) -> Job:

@@ -9,7 +9,7 @@ from typing import Any
 
 from batch.config.config import Config, environment, read_config
 from batch.config.guidance import agents_md, enabled, skill_text
-from batch.config.places import NOT_TRUSTED
+from batch.config.places import NOT_TRUSTED, real
 from batch.config.providers import endpoint_of
 from batch.config.rules import Rule
 from batch.config.servers import servers_of
@@ -21,6 +21,7 @@ from batch.job.options import Options
 from batch.job.roles import RoleDefinition, one_role
 from batch.job.schema import Schema, result_schema
 from batch.llm.endpoint import Endpoint
+from batch.sandbox.sight import is_denied
 from batch.text import read_text
 
 
@@ -92,7 +93,9 @@ class Job:
         preloaded = file.keys.skills if file and isinstance(file.keys.skills, list) else []
         mentions = " $".join([f"{self.instruction} {definition.instructions}", *preloaded])
         seen = None if options.checkout else self.workspace
-        skills, attachments = skill_text(enabled(config.skills, sources), mentions, options.tools != "none", seen)
+        usable = [each for each in enabled(config.skills, sources) if not is_denied(str(real(each.path)), self.denied)]
+        skills, attachments = skill_text(usable, mentions, options.tools != "none", seen)
+        attachments = {name: path for name, path in attachments.items() if not is_denied(str(path), self.denied)}
         parts = [inherited.strip(), agents_md(config.places, sources, notices), *skills]
         return "\n\n".join(filter(None, parts)), attachments
 

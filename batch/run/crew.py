@@ -66,6 +66,8 @@ class Crew:
                 await site.prove_sandbox(private=copies)
         elif plan.to_run and options.cluster:
             self._observer.warn("These workers run no commands, so the cluster is not used.")
+        elif plan.to_run and any(runs_commands(brief) and not brief.terms.in_place for brief in briefs):
+            await site.prove_guard()
         return site
 
     def sandbox(self, site: Site) -> str:

@@ -20,6 +20,7 @@ from batch.run.load import load, open_input
 from batch.run.outputs import check_export, check_output, own_files, summary_path
 from batch.run.reuse import HAS_CANDIDATE, reuse
 from batch.sandbox.facts import Facts
+from batch.sandbox.sight import DENIED, Sight, is_denied
 from batch.sandbox.tree import Tree, ask_git
 from batch.text import ascii_json
 from batch.worker.brief import Brief
@@ -142,7 +143,13 @@ def _tree(job: Job, own: list[Path]) -> Tree:
             unlisted.append(Path(os.readlink(f"/proc/self/fd/{stream}")))
     relative = Tree(str(job.workspace)).relative
     inside = [frozenset(filter(None, (relative(str(path)) for path in paths))) for paths in (own, unlisted)]
-    return Tree(str(job.workspace), *inside)
+    for path in job.options.reveal:
+        if not path.exists() or path == path.parent:
+            raise Refused(f"--reveal names {path}, which is not a file or folder to show. Check the path.")
+        if is_denied(str(path), job.denied):
+            job.notices.append(f"Ignored --reveal {path}: {DENIED}.")
+    sight = Sight(str(job.workspace), map(str, job.options.reveal), job.denied, map(str, own))
+    return Tree(str(job.workspace), inside[0], inside[1], sight)
 
 
 def _why_empty(job: Job, total: int) -> str:

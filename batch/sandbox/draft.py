@@ -94,7 +94,7 @@ class Draft:
 
     def is_protected(self, name: str) -> bool:
         """The job's own files and definition, and the folders whose contents other programs run."""
-        own = self.source.is_own(name) or name in self.source.unlisted
+        own = self.source.is_read_only(name) or name in self.source.unlisted
         return own or any(part in PROTECTED for part in name.lower().split("/"))
 
     def _written_by_commands(self) -> tuple[set[str], set[str]]:

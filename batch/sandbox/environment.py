@@ -1,6 +1,7 @@
 """The variables that a command gets. They are listed by name: a key can be called anything."""
 
 import os
+from collections.abc import Mapping
 
 from batch.sandbox.policy import Policy
 
@@ -12,7 +13,7 @@ _TOOLCHAINS = """
     RBENV_VERSION GEM_HOME GEM_PATH ASDF_DIR ASDF_DATA_DIR JAVA_HOME DOTNET_ROOT CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS
     CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH DEVELOPER_DIR SDKROOT
 """
-_PROXIES = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy"
+PROXIES = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy"
 CERTIFICATES = "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO"
 _UNATTENDED = {
     "TERM": "dumb",
@@ -36,18 +37,21 @@ MANAGERS = {
 
 
 def sandbox_env() -> dict[str, str]:
-    names = " ".join([_GENERAL, _LOCALE, _TOOLCHAINS, _PROXIES, CERTIFICATES]).split()
+    names = " ".join([_GENERAL, _LOCALE, _TOOLCHAINS, PROXIES, CERTIFICATES]).split()
     return {"PATH": os.defpath} | {name: os.environ[name] for name in names if name in os.environ} | _UNATTENDED
+
+
+def with_managers(env: Mapping[str, str]) -> dict[str, str]:
+    home = os.path.expanduser("~")
+    places = MANAGERS | {"PYTHONUSERBASE": ".local"}
+    return {name: path for name, folder in places.items() if os.path.isdir(path := f"{home}/{folder}")} | dict(env)
 
 
 def confined_env(policy: Policy) -> dict[str, str]:
     """The policy's variables, with HOME moved to the scratch folder and the toolchains left where they are."""
-    home = os.path.expanduser("~")
-    places = MANAGERS | {"PYTHONUSERBASE": ".local"}
-    env = {name: path for name, folder in places.items() if os.path.isdir(path := os.path.join(home, folder))}
-    env |= policy.env
-    # A proxy's address may hold a password. Cargo must write to its home.
-    for name in ["CARGO_HOME", *([] if policy.network else f"{_PROXIES} {CERTIFICATES}".split())]:
+    env = with_managers(policy.env)
+    # Cargo must write to its home.
+    for name in ["CARGO_HOME", *([] if policy.network else f"{PROXIES} {CERTIFICATES}".split())]:
         env.pop(name, None)
     if policy.network:
         env.pop("GOMODCACHE", None)  # The user's is read-only here, and Go must be able to add to it.

@@ -64,7 +64,7 @@ class Facts:
             name = self.tree.resolve(path)
         except ToolError:
             return ABSENT
-        return self.origin(name, _of_file(f"{self.tree.root}/{name}"))
+        return self.origin(name, _of_file(os.path.join(self.tree.root, name)))
 
     async def of_tree(self) -> str:
         """Shared by rows that ask at about the same time, so that it takes a twentieth of the job's time at most."""

@@ -1,7 +1,7 @@
 """What one command may see and do, and how it ended."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,15 @@ class Policy:
     hidden: tuple[str, ...] = ()  # Existing files and folders, by the path that the command would use.
     network: bool = False
     confined: bool = True  # False for an approved command: it has the user's rights, and should still see the copy.
-    covered: tuple[str, ...] = ()  # More folders to treat like the home directory: only mounts in them are in sight.
+    covered: tuple[str, ...] = ()  # More folders of which only the mounts in them are in sight.
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # From a file, to the one that is shown in its place.
+    denied: tuple[str, ...] = ()  # Paths and patterns to hide among the system's folders and toolchains too.
+    virtualenvs: tuple[str, ...] = ()  # The Python behind each is a toolchain.
+
+    @property
+    def borrowed(self) -> list[str]:
+        """What not even an approved command may write."""
+        return [mount.source for mount in self.mounts if not mount.writable]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from batch.sandbox import process
 from batch.sandbox.backends import seccomp
 from batch.sandbox.backends.base import Unavailable
 from batch.sandbox.backends.layout import Layout, lay_out, own_mounts, ways_through_tmp
-from batch.sandbox.backends.toolchains import within
 from batch.sandbox.policy import Command, Mount, Policy, Ran
 
 # This shell is process 1, so bwrap ends only when all else in the sandbox has. Its first byte tells a failure of the
@@ -61,28 +60,26 @@ class Bubblewrap:
 
 
 def _confinement(layout: Layout, policy: Policy) -> list[str]:
-    # Without the last two, root could remount a read-only folder or change the kernel's settings.
-    flags = ["--unshare-ipc", *([] if policy.network else ["--unshare-net"]), "--ro-bind", "/", "/"]
-    flags += ["--dev", "/dev", "--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--cap-drop", "ALL"]
+    # With its capabilities root could remount a read-only folder, and with /proc/sys change the kernel's settings.
+    flags = ["--unshare-ipc", *([] if policy.network else ["--unshare-net"]), "--cap-drop", "ALL"]
+    layers = [("/dev", ["--dev", "/dev"]), ("/proc", ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys"])]
+    layers += [(folder, _bind(Mount(folder, folder))) for folder in layout.system]
+    layers += [("/tmp", _bind(Mount(policy.scratch, "/tmp", writable=True)))]
     targets = [mount.target for mount in layout.mounts]
-    empty = {*layout.covered} - {"/tmp"}
-    if not within("/tmp", policy.workspace.target):
-        # /tmp is the scratch folder. The way through it to a mount must not be the command's to replace with a link.
-        empty |= ways_through_tmp(targets)
-    empty -= {*targets}
-    layers = [("/tmp", _bind(Mount(policy.scratch, "/tmp", writable=True)))]
+    links = {link: target for link, target in layout.links.items() if os.path.dirname(link) != "/tmp"}
+    # /tmp is the scratch folder. The way through it to a mount must not be the command's to replace with a link.
+    empty = set() if "/tmp" in targets else ways_through_tmp([*targets, *links]) - {*targets}
     layers += [(folder, ["--tmpfs", folder]) for folder in empty]
     layers += [(mount.target, _bind(mount)) for mount in layout.mounts]
-    for _, layer in sorted(layers, key=lambda layer: len(layer[0])):
-        flags += layer
+    layers += [(link, ["--symlink", target, link]) for link, target in links.items()]
     for path, real in layout.hidden.items():
         if os.path.isdir(real):
-            flags += ["--tmpfs", path]
+            layers.append((path, ["--tmpfs", path]))
             empty.add(path)
-        else:
-            flags += ["--ro-bind", "/dev/null", path]  # Devices cannot be opened on such a mount.
-    buried = [folder for folder in empty if any(folder != path and within(folder, path) for path in layout.hidden)]
-    return flags + [flag for folder in empty - {*buried} for flag in ("--remount-ro", folder)]
+        else:  # Devices cannot be opened on such a mount.
+            layers.append((path, ["--ro-bind", layout.stand_ins.get(path, "/dev/null"), path]))
+    flags += [flag for _, layer in sorted(layers, key=lambda layer: len(layer[0])) for flag in layer]
+    return flags + [flag for folder in (*empty, "/") for flag in ("--remount-ro", folder)]
 
 
 def _bind(mount: Mount) -> list[str]:

@@ -11,9 +11,9 @@ from batch.sandbox import process
 from batch.sandbox.backends import calls, seccomp
 from batch.sandbox.backends.base import Unavailable
 from batch.sandbox.backends.layout import Access, Layout, access_in_place, lay_out, ways_through_tmp
-from batch.sandbox.backends.toolchains import within
 from batch.sandbox.backends.unconfined import Unconfined
 from batch.sandbox.policy import Command, Policy, Ran
+from batch.sandbox.tree import within
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _OLDEST = 6  # The first version that keeps signals in.
@@ -34,10 +34,11 @@ class Landlock:
             raise Unavailable(f"it needs version {_OLDEST} (Linux 6.12), and this kernel has {found}")
 
     async def run(self, command: Command, policy: Policy) -> Ran:
-        if not policy.confined:
+        if not policy.confined and not policy.borrowed:
             return await Unconfined().run(command, policy)
         with open(os.memfd_create("settings"), "w+b") as file:
-            marshal.dump(_settings(lay_out(policy, self.remaps), policy), file)
+            settings = _confining(lay_out(policy, self.remaps), policy) if policy.confined else _approved(policy)
+            marshal.dump(_calls() | settings, file)
             file.seek(0)
             argv = [sys.executable, "-I", "-S", _SUPERVISOR, str(file.fileno()), "/bin/sh", "-c", _START, "sh"]
             argv += [os.path.join(policy.workspace.source, command.workdir), *command.argv]
@@ -55,26 +56,37 @@ def _version() -> int:
     return int(ctypes.CDLL(None).syscall(CREATE_RULESET, None, ctypes.c_size_t(0), 1))
 
 
-def _settings(layout: Layout, policy: Policy) -> dict[str, object]:
-    access = {"/": Access.READ, "/dev": Access.NONE} | access_in_place(layout)
+def _calls() -> dict[str, object]:
+    numbers = calls.numbers()
+    return {
+        "redirected": {numbers[name]: (name, kinds) for name, kinds in calls.redirected().items() if name in numbers},
+        "guarded": {
+            numbers[name]: (kinds, numbers[other]) for name, (kinds, other) in calls.GUARDED.items() if name in numbers
+        },
+        "seccomp": numbers["seccomp"],
+    }
+
+
+def _approved(policy: Policy) -> dict[str, object]:
+    """Landlock cannot leave a folder out without closing those above it to new files, so the supervisor refuses."""
+    return {"borrowed": tuple(map(_folder, policy.borrowed)), "filter": seccomp.for_approved(), "env": dict(policy.env)}
+
+
+def _confining(layout: Layout, policy: Policy) -> dict[str, object]:
+    access = {"/proc": Access.READ, "/dev": Access.NONE} | access_in_place(layout)
     grants = dict.fromkeys(_DEVICES, _USE_DEVICE)
     for path, level in access.items():
         if level is not Access.NONE:
             grants |= dict.fromkeys(_all_but_the_stricter(path, level, access), _RIGHTS[level])
     writable = tuple(_folder(path) for path, rights in grants.items() if rights == _RIGHTS[Access.WRITE])
-    for mount in layout.mounts:
-        grants.setdefault(mount.source, _LIST)  # A folder that holds a hidden file was granted entry by entry.
-    numbers = calls.numbers()
+    for folder in (*layout.system, *(mount.source for mount in layout.mounts)):
+        if access[folder] is not Access.NONE:
+            grants.setdefault(folder, _LIST)  # A folder that holds a hidden file was granted entry by entry.
     return {
         "grants": grants,
         "writable": writable,
         "moves": _moves(layout, policy),
-        "redirected": {numbers[name]: (name, kinds) for name, kinds in calls.redirected().items() if name in numbers},
-        "guarded": {
-            numbers[name]: (kinds, numbers[other]) for name, (kinds, other) in calls.GUARDED.items() if name in numbers
-        },
         "filter": seccomp.for_landlock(policy.network),
-        "seccomp": numbers["seccomp"],
         "env": dict(layout.env),
     }
 
@@ -93,8 +105,13 @@ def _all_but_the_stricter(path: str, level: Access, access: Mapping[str, Access]
 def _moves(layout: Layout, policy: Policy) -> list[tuple[bytes, bytes]]:
     moves = dict.fromkeys(["/tmp", "/dev/shm"], policy.scratch)
     sources = [mount.source for mount in layout.mounts]
-    moves |= {path: path for path in [*ways_through_tmp([*sources, *(m.target for m in layout.mounts)]), *sources]}
-    moves |= {mount.target: mount.source for mount in layout.mounts}
+    ways = ways_through_tmp([*sources, *layout.links, *(mount.target for mount in layout.mounts)])
+    moves |= {path: path for path in [*ways, *sources]}
+    moves |= {mount.target: mount.source for mount in layout.mounts} | dict(layout.stand_ins)
+    workspace = policy.workspace
+    for path, source in layout.stand_ins.items():  # As they are reached through the links in a copy.
+        if within(path, workspace.target):
+            moves[workspace.source + path[len(workspace.target) :]] = source
     return sorted(((_folder(target), _folder(source)) for target, source in moves.items()), reverse=True)
 
 

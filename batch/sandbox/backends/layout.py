@@ -1,20 +1,21 @@
 """What a confined command sees of the file system, in terms that every backend can carry out."""
 
 import os
-import pwd
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 
-from batch.sandbox.backends.toolchains import toolchains, within
+from batch.sandbox.backends.toolchains import links_to, toolchains
 from batch.sandbox.environment import CERTIFICATES, confined_env
 from batch.sandbox.policy import Mount, Policy
+from batch.sandbox.sight import hidden_in_installs, homes, is_denied
+from batch.sandbox.tree import within
 
-_SHARED = ("/tmp", "/var/tmp", "/run", "/var/run", "/var/folders")
-_SYSTEM = ("/", "/bin", "/sbin", "/usr", "/usr/bin", "/usr/sbin", "/dev")  # The homes of some service accounts.
-_KEYS = (".ssh", ".gnupg", ".aws", ".config", ".netrc", ".git-credentials", ".npmrc", ".pypirc", ".codex/auth.json")
+# Parts of the system's folders that hold people's data.
+_NOT_SYSTEM = ("/usr/home", "/usr/src/app", "/System/Volumes/Data", "/Library/Keychains")
+_SERVICE_HOMES = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _GITCONFIG = "[safe]\ndirectory = *\n[user]\nname = spawn-agents\nemail = spawn-agents@localhost\n"
 
 
@@ -26,43 +27,41 @@ class Access(IntEnum):
 
 @dataclass(frozen=True)
 class Layout:
-    """All else is read-only. Of two paths that hold a file, the longer decides."""
+    """Nothing else is in sight. Of two paths that hold a file, the longer decides."""
 
-    covered: tuple[str, ...]  # Folders that are out of sight, but for the mounts in them.
+    system: tuple[str, ...]  # Read-only.
     mounts: tuple[Mount, ...]
+    links: Mapping[str, str]  # On the way to these, and in none of them.
     hidden: Mapping[str, str]  # From the path that the command would use, to the real one.
+    stand_ins: Mapping[str, str]  # From some of those paths, to the file that is shown in their place.
     env: Mapping[str, str]
 
 
 def lay_out(policy: Policy, remaps: bool) -> Layout:
-    env, workspace, homes = confined_env(policy), policy.workspace, _homes()
+    env, workspace = confined_env(policy), policy.workspace
     _furnish(policy.scratch)
-    rows = [policy.scratch] if workspace.source == workspace.target else [policy.scratch, workspace.source]
-    folders = [*_SHARED, tempfile.gettempdir(), *homes, *policy.covered, *map(os.path.dirname, rows)]
-    covered = tuple(sorted({os.path.realpath(each) for each in folders if os.path.isdir(each)} - {*_SYSTEM}))
-    outermost = tuple(each for each in covered if each in homes or not _inside_any(each, covered))
-    shown, secrets = toolchains(env, outermost, workspace.target, _virtualenvs(policy))
-    if policy.network:
-        shown += tuple(each for each in _network_files(env) if _inside_any(each, covered))
+    found = toolchains(env, _virtualenvs(policy))
+    shown, links = [each for each in found.folders if not within(each, workspace.target)], dict(found.links)
+    for path in _network_files(env) if policy.network else ():
+        links |= links_to(path)
+        shown += [] if _in_any(real := os.path.realpath(path), [*found.system, workspace.target]) else [real]
     mounts = (
-        *(Mount(os.path.realpath(each), each) for each in shown if os.path.exists(each)),
+        *(Mount(each, each) for each in shown if os.path.exists(each) and not is_denied(each, policy.denied)),
         *own_mounts(policy, placed=remaps),
         Mount(policy.scratch, policy.scratch, writable=True),
     )
-    if workspace.target in homes:
-        secrets += tuple(os.path.join(workspace.target, name) for name in _KEYS)
-    hidden: dict[str, str] = {}
-    for path in sorted({*policy.hidden, *secrets}):
-        if (real := _real(path, mounts, covered)) and not _inside_any(path, list(hidden)):
-            hidden[path] = real
-    # A cover inside another cover adds nothing, and one inside a copy may have nothing to cover.
-    needed = tuple(each for each in covered if _real(each, mounts, [c for c in covered if c != each]))
-    return Layout(needed, mounts, hidden, env)
+    everything = (*(Mount(each, each) for each in found.system), *mounts)
+    wanted = {*policy.hidden, *policy.stand_ins, *hidden_in_installs(found.system, tuple(shown), policy.denied)}
+    hidden = _outermost_of(wanted | _covers(policy, found.system, mounts), everything)
+    stand_ins = {path: source for path, source in policy.stand_ins.items() if path in hidden.keys() - {*policy.hidden}}
+    targets = [mount.target for mount in everything]
+    links = {link: target for link, target in links.items() if not _in_any(link, targets)}
+    return Layout(found.system, mounts, links, hidden, stand_ins, env)
 
 
 def access_in_place(layout: Layout) -> dict[str, Access]:
     """The layout where nothing can be mounted. What a mount would have covered is denied, so that a mistake is loud."""
-    access = dict.fromkeys(layout.covered, Access.NONE)
+    access = dict.fromkeys([*layout.system, *layout.stand_ins.values()], Access.READ)
     sources = [mount.source for mount in layout.mounts]
     access |= {mount.target: Access.NONE for mount in layout.mounts if mount.target not in sources}
     access |= {mount.source: Access.WRITE if mount.writable else Access.READ for mount in layout.mounts}
@@ -79,41 +78,56 @@ def own_mounts(policy: Policy, placed: bool) -> list[Mount]:
     mounts = [policy.workspace]
     for mount in policy.mounts:
         inside = within(mount.target, policy.workspace.target)
-        if os.path.exists(mount.source) and (not inside or not placed or _real(mount.target, mounts, ())):
+        if os.path.exists(mount.source) and (not inside or not placed or _real(mount.target, mounts)):
             mounts.append(mount)
     return mounts
 
 
-def _real(path: str, mounts: Sequence[Mount], covered: Sequence[str]) -> str | None:
+def _covers(policy: Policy, system: Sequence[str], mounts: Sequence[Mount]) -> set[str]:
+    """Other rows' folders wherever they are, and people's folders that lie among the system's."""
+    targets, workspace = [mount.target for mount in mounts], policy.workspace
+    rows = [policy.scratch] if workspace.source == workspace.target else [policy.scratch, workspace.source]
+    personal = [*homes(), os.path.realpath(tempfile.gettempdir()), *_NOT_SYSTEM]
+    personal = [each for each in personal if _in_any(each, system) and not _in_any(each, targets)]
+    return {*personal, *policy.covered, *map(os.path.dirname, rows)} - {*targets, *system, *_SERVICE_HOMES}
+
+
+def _outermost_of(paths: Iterable[str], mounts: Sequence[Mount]) -> dict[str, str]:
+    """Those that a command would find, and that no other hides already."""
+    hidden: dict[str, str] = {}
+    targets = {mount.target for mount in mounts}
+    for path in sorted(paths):
+        folder = path
+        while folder not in targets and folder not in hidden and folder != "/":
+            folder = os.path.dirname(folder)
+        if folder not in hidden and (real := _real(path, mounts)):
+            hidden[path] = real
+    return hidden
+
+
+def _real(path: str, mounts: Sequence[Mount]) -> str | None:
     """The file that a command finds at `path`, if there is one and no link leads to it."""
     around = [mount for mount in reversed(mounts) if within(path, mount.target)]
-    mount = max(around, key=lambda mount: len(mount.target), default=Mount("", ""))
-    if any(within(path, folder) and len(folder) > len(mount.target) for folder in covered):
+    if not around:
         return None
-    real = mount.source + path[len(mount.target) :]
+    mount = max(around, key=lambda mount: len(mount.target))
+    real = os.path.normpath(f"{mount.source.rstrip('/')}/{path[len(mount.target) :]}")
     return real if os.path.exists(real) and os.path.realpath(real) == real else None
 
 
-def _inside_any(path: str, folders: Sequence[str]) -> bool:
-    return any(path != folder and within(path, folder) for folder in folders)
-
-
-def _homes() -> list[str]:
-    homes = [os.path.expanduser("~")]
-    with suppress(KeyError):  # Containers run as users that have no entry.
-        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
-    return [os.path.realpath(home) for home in homes]
+def _in_any(path: str, folders: Iterable[str]) -> bool:
+    return any(within(path, folder) for folder in folders)
 
 
 def _virtualenvs(policy: Policy) -> tuple[str, ...]:
     usual = [os.path.join(policy.workspace.target, name) for name in (".venv", "venv", "env")]
-    folders = [*usual, *(mount.source for mount in policy.mounts if not mount.writable)]
-    return tuple(each for each in folders if os.path.isfile(os.path.join(each, "pyvenv.cfg")))
+    folders = {*usual, *policy.virtualenvs, *(mount.source for mount in policy.mounts if not mount.writable)}
+    return tuple(sorted(each for each in folders if os.path.isfile(os.path.join(each, "pyvenv.cfg"))))
 
 
 def _network_files(env: Mapping[str, str]) -> Iterator[str]:
-    yield os.path.realpath("/etc/resolv.conf")
-    yield from (os.path.realpath(env[name]) for name in CERTIFICATES.split() if env.get(name))
+    yield "/etc/resolv.conf"
+    yield from (os.path.abspath(env[name]) for name in CERTIFICATES.split() if env.get(name))
 
 
 def _furnish(home: str) -> None:

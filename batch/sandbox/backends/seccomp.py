@@ -1,6 +1,7 @@
 """System call filters, for what namespaces and Landlock leave open."""
 
 import errno
+import os
 import platform
 import signal
 import socket
@@ -12,7 +13,8 @@ from batch.sandbox.backends.base import Unavailable
 from batch.sandbox.backends.calls import ARCHITECTURES, GUARDED, numbers, redirected
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT, _THIRD_ARGUMENT = 0, 4, 16, 24, 32
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ALLOW, _ASK_SUPERVISOR, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _DENY = _FAIL | errno.EPERM
 _X32 = 0x40000000
@@ -41,10 +43,25 @@ def for_landlock(network: bool) -> bytes:
     # Programs do without these when told that the system lacks them.
     rules |= _all(["openat2", "utime", "utimes", "futimesat"], _FAIL | errno.ENOSYS)
     rules |= _all([name for name in numbers() if name.endswith("xattr")], _FAIL | errno.EOPNOTSUPP)
-    rules["rt_sigaction"] = [_step(_LOAD, _FIRST_ARGUMENT), *_choose([signal.SIGCHLD], _ASK_SUPERVISOR, _ALLOW)]
+    rules["rt_sigaction"] = _on_sigchld()
     rules["ioctl"] = [_step(_LOAD, _SECOND_ARGUMENT), *_choose(_CHATTR, _DENY, _ALLOW)]
     rules["prlimit64"] = [_step(_LOAD, _FIRST_ARGUMENT), *_choose([0], _ALLOW, _DENY)]  # A limit can kill the runner.
     return _program(rules, first_unknown=numbers()["setxattrat"])
+
+
+@cache
+def for_approved() -> bytes:
+    """The calls that can change a file are passed up, and nothing else is held back."""
+    changing = [name for name in redirected() if not any(word in name for word in ("stat", "access", "readlink"))]
+    rules = _all([*changing, *GUARDED], _ASK_SUPERVISOR) | _all(["openat2", "io_uring_setup"], _FAIL | errno.ENOSYS)
+    for name, flags in (("open", _SECOND_ARGUMENT), ("openat", _THIRD_ARGUMENT)):
+        rules[name] = [_step(_LOAD, flags), _step(_AND, _WRITING), *_choose([0], _ALLOW, _ASK_SUPERVISOR)]
+    rules["rt_sigaction"] = _on_sigchld()
+    return _filter(rules, first_unknown=_X32)
+
+
+def _on_sigchld() -> list[bytes]:
+    return [_step(_LOAD, _FIRST_ARGUMENT), *_choose([signal.SIGCHLD], _ASK_SUPERVISOR, _ALLOW)]
 
 
 def _sockets(*families: int) -> dict[str, list[bytes]]:
@@ -58,7 +75,10 @@ def _sockets(*families: int) -> dict[str, list[bytes]]:
 
 def _program(rules: Mapping[str, list[bytes]], first_unknown: int) -> bytes:
     # Keyrings hold keys, and a ring can open sockets without a system call.
-    rules = {**rules, **_all(["add_key", "request_key", "keyctl", "io_uring_setup"], _DENY)}
+    return _filter({**rules, **_all(["add_key", "request_key", "keyctl", "io_uring_setup"], _DENY)}, first_unknown)
+
+
+def _filter(rules: Mapping[str, list[bytes]], first_unknown: int) -> bytes:
     steps = [_step(_LOAD, _ARCHITECTURE), _step(_IF_EQUAL, ARCHITECTURES[platform.machine()], 1, 0)]
     steps += [_step(_RETURN, _DENY), _step(_LOAD, _NUMBER)]
     steps += [_step(_IF_AT_LEAST, first_unknown, 0, 1), _step(_RETURN, _FAIL | errno.ENOSYS)]

@@ -4,6 +4,9 @@ Landlock cannot show a folder at another path, so calls that name such a path ar
 under the same Landlock rules as the program, so that gives the program nothing. Nor does Landlock govern modes, owners
 and times: those are changed here, on a file that is held open, and only if it is in a writable folder.
 
+An approved command is not under Landlock. Its calls go ahead unless they would change what its copy borrows, which
+guards against a mistake: the command has the user's rights.
+
 Arguments: the descriptor of a file of settings, then the program.
 """
 
@@ -104,9 +107,10 @@ class Supervisor:
     def __init__(self, kernel: Kernel, settings: bytes) -> None:
         self._kernel = kernel
         loaded = marshal.loads(settings)
-        self._grants: dict[str, int] = loaded["grants"]
-        self._writable: tuple[bytes, ...] = loaded["writable"]  # These and `_moves` end with a slash.
-        self._moves: list[tuple[bytes, bytes]] = loaded["moves"]  # The longest first.
+        self._grants: dict[str, int] = loaded.get("grants", {})
+        self._borrowed: tuple[bytes, ...] = loaded.get("borrowed", ())  # Only an approved command has these.
+        self._writable: tuple[bytes, ...] = loaded.get("writable", ())  # These, those and `_moves` end with a slash.
+        self._moves: list[tuple[bytes, bytes]] = loaded.get("moves", [])  # The longest first.
         self._redirected: dict[int, tuple[str, str]] = loaded["redirected"]
         self._guarded: dict[int, tuple[str, int]] = loaded["guarded"]
         self._filter: bytes = loaded["filter"]
@@ -117,9 +121,10 @@ class Supervisor:
     def run(self, argv: list[str]) -> int:
         self._kernel("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Only a descendant's memory can be read.
         self._kernel("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        self._kernel("capset", ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION, 0)), bytes(24))
-        rules = self._ruleset()
-        self._kernel("syscall", RESTRICT_SELF, rules, 0)
+        rules = None
+        if not self._borrowed:
+            self._kernel("capset", ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION, 0)), bytes(24))
+            self._kernel("syscall", RESTRICT_SELF, rules := self._ruleset(), 0)
         ours, theirs = socket.socketpair()
         if not (child := os.fork()):
             self._become(argv, rules, theirs)
@@ -149,9 +154,10 @@ class Supervisor:
                     os.close(file)
         return rules
 
-    def _become(self, argv: list[str], rules: int, parent: socket.socket) -> None:
+    def _become(self, argv: list[str], rules: int | None, parent: socket.socket) -> None:
         # Restricted once more, the program is in a domain of its own, and cannot signal or trace this process.
-        self._kernel("syscall", RESTRICT_SELF, rules, 0)
+        if rules is not None:
+            self._kernel("syscall", RESTRICT_SELF, rules, 0)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         steps = ctypes.create_string_buffer(self._filter)
@@ -165,12 +171,38 @@ class Supervisor:
         while True:
             with suppress(OSError):  # The caller was interrupted before it was heard.
                 call = Call(self._kernel, listener)
-                if call.number in self._guarded:
+                if self._borrowed and (call.number in self._guarded or call.number in self._redirected):
+                    self._keep_from_borrowed(call)
+                elif call.number in self._guarded:
                     self._guard(call)
                 elif call.number in self._redirected:
                     self._redirect(call)
                 else:
                     self._restart_after_sigchld(call)
+
+    def _keep_from_borrowed(self, call: Call) -> None:
+        name, kinds = self._redirected.get(call.number) or ("", self._guarded[call.number][0])
+        with suppress(OSError):
+            paths = list(call.paths(kinds).values()) or [(ctypes.c_int(call.arguments[0]).value, b"")]
+            for descriptor, path in paths:
+                folder, base = os.path.split(named := call.reachable(descriptor, path))
+                on_the_name = "l" in kinds or name.startswith(("unlink", "rename", "symlink", "mk"))
+                real = os.path.join(os.path.realpath(folder), base) if on_the_name else os.path.realpath(named)
+                if (real + b"/").startswith(self._borrowed):
+                    there = name.startswith("mkdir") and os.path.exists(real)
+                    return call.answer(error=errno.EEXIST if there else errno.EROFS)
+        return call.answer(flags=GO_AHEAD)
+
+    def _is_a_stranger_s(self, call: Call, descriptor: int, path: bytes) -> bool:
+        """Whether it is the command line of a process outside the sandbox, where a password may stand."""
+        if path.endswith(b"cmdline"):
+            parts = os.path.realpath(call.reachable(descriptor, path)).split(b"/")
+            if parts[1] == b"proc" and parts[2].isdigit():
+                try:
+                    os.kill(int(parts[2]), 0)
+                except OSError:  # Landlock keeps signals in.
+                    return True
+        return False
 
     def _restart_after_sigchld(self, call: Call) -> None:
         """A signal can interrupt a call that waits here. In dash, a child's exit would then make `[ -f x ]` false."""
@@ -195,6 +227,8 @@ class Supervisor:
     def _redirect(self, call: Call) -> None:
         try:
             paths = call.paths(self._redirected[call.number][1])
+            if any(self._is_a_stranger_s(call, *path) for path in paths.values()):
+                return call.answer(error=errno.EACCES)
             moved = {index: self._moved(call, *path) for index, path in paths.items()}
         except OSError:
             moved = {}

@@ -1,0 +1,33 @@
+"""Tells whoever reads a command's output that a file is hidden, where it would seem to be missing."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from batch.sandbox.policy import Command, Ran
+from batch.sandbox.sight import OWN
+from batch.sandbox.tree import Tree
+from batch.sandbox.workspace import Purpose
+
+_TROUBLE = re.compile("No such file|Permission denied|not permitted|ENOENT|EACCES")
+_MOST_NAMES = 10
+
+
+def with_notes(ran: Ran, command: Command, purpose: Purpose, tree: Tree, hidden: Iterable[str]) -> Ran:
+    if ran.exit_code == 0 and not _TROUBLE.search(ran.output):
+        return ran
+    text, prepare = f"{' '.join(command.argv)} {ran.output}", purpose is Purpose.PREPARE and ran.exit_code != 0
+    paths = sorted(path for path in hidden if "/.git/" not in path and os.path.lexists(path))
+    paths = [path for path in paths if prepare or _mentions(text, os.path.basename(path))]
+    names = [os.path.relpath(path, tree.root) for path in paths if tree.why_hidden(path) != OWN][:_MOST_NAMES]
+    notes = [f"Hidden from workers, as they may hold secrets: {', '.join(names)}."] if names else []
+    if prepare:
+        notes.append("If it needs a file that is out of sight, such as one in the home directory, add --reveal PATH.")
+    if "git" in text and any(path.endswith(".git/objects") for path in hidden):
+        notes.append("Git's history is hidden from workers, because it holds a file that is.")
+    return replace(ran, output=f"{ran.output.rstrip()}\n[{' '.join(notes)}]".lstrip()) if notes else ran
+
+
+def _mentions(text: str, name: str) -> bool:
+    return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text))
