@@ -115,7 +115,7 @@ def box(backend, tmp_path, monkeypatch):
 
 @pytest.fixture
 def elsewhere():
-    """A folder that is in sight: not in a home or a temporary folder."""
+    """A folder that is not in a home or a temporary folder."""
     places = [os.environ.get("SANDBOX_TEST_FOLDER", "/var/lib"), Path(__file__).parent]
     homes = (pwd.getpwuid(os.getuid()).pw_dir, "/tmp", tempfile.gettempdir())
     usable = [p for p in places if os.access(p, os.W_OK) and not any(map(Path(p).is_relative_to, homes))]

@@ -11,8 +11,9 @@ from batch.cluster.files import Lister, parcels
 from batch.cluster.shelf import of_bytes
 from batch.cluster.vetting import vetted
 from batch.sandbox.changes import NEW_MODE, Change, File
+from batch.sandbox.sight import Sight
 from batch.sandbox.tree import Tree
-from tests.conftest import write
+from tests.conftest import git, repository, write
 
 TEXT = File(b"x", NEW_MODE)
 
@@ -74,7 +75,8 @@ def test_only_plain_changes_inside_the_workspace_come_back(tmp_path, name, after
     write(tmp_path / ".gitignore", ".env")
     write(tmp_path / ".env", "")
     os.symlink("..", tmp_path / "out")
-    tree, change = Tree(str(tmp_path), frozenset(["out.csv"]), frozenset(["in.csv"])), Change(name, None, after)
+    tree = Tree(str(tmp_path), frozenset(["out.csv"]), frozenset(["in.csv"]), Sight(str(tmp_path)))
+    change = Change(name, None, after)
     assert vetted([change], tree) == (([change], []) if applied else ([], [name]))
 
 
@@ -88,3 +90,15 @@ def test_only_contents_that_a_node_lacks_are_sent_and_under_their_true_digest(tm
     [parcel] = parcels(lister.items, {of_bytes(b"had")}, sent_as)
     assert sorted((piece.data, piece.digest) for piece in parcel) == [(x, of_bytes(x)) for x in (b"new", b"twin")]
     assert (sent_as["changing"], sent_as["going"]) == (of_bytes(b"new"), "")
+
+
+def test_nodes_are_sent_what_is_in_sight_and_nothing_else(tmp_path):
+    repository({"tests/server.key": "tracked", "private/plan.txt": "denied"}, tmp_path)
+    for name in ("server.pem", ".npmrc", ".env", ".codex/auth.json", ".codex/notes", "deploy/.ssh/known"):
+        write(tmp_path / name, "x")
+    git("init", "--bare", "--template=", "mirror.git", cwd=tmp_path)
+    git("remote", "add", "origin", "https://token@example.invalid/x", cwd=tmp_path / "mirror.git")
+    sight = Sight(str(tmp_path), [f"{tmp_path}/.env"], [f"{tmp_path}/private"])
+    (lister := Lister(Tree(str(tmp_path), sight=sight))).refresh()
+    sent = {name for name, item in lister.items.items() if item.source}
+    assert sent == {"tests/server.key", ".env", ".codex/notes", "mirror.git/HEAD"}

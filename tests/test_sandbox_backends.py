@@ -78,7 +78,8 @@ def test_seatbelt_gets_paths_as_parameters_with_the_deeper_last(box):
         return profile.index(f'({rule} file-read* file-write* (subpath (param "{names[str(path)]}")))')
 
     assert place("allow", box.view) < place("deny", box.view / odd)
-    assert place("deny", box.real) > profile.index("(allow file-read*)")
+    assert place("deny", box.real) > profile.index("(allow file-read-metadata)")
+    assert "(allow file-read*)" not in profile and "/usr" in names
     assert "allow default" not in profile and "network" not in profile
     assert profile.count("(") == profile.count(")")
 

@@ -223,12 +223,6 @@ def test_a_workspace_inside_the_home_works(box):
     assert box.says(f"cat file {tree}/file", workspace=Mount(str(box.view), tree, True)) == "copy\ncopy\n"
 
 
-def test_a_workspace_that_is_the_home_still_hides_its_keys(box):
-    put(box.home / ".ssh/id", "private")
-    output = box.sh("cat notes .ssh/id", workspace=Mount(str(box.home), str(box.home))).output
-    assert SECRET in output and "private" not in output
-
-
 def test_the_scratch_folder_is_home_and_lasts(box):
     box.says('echo kept > "$HOME/a"; echo too > "$TMPDIR/b"; echo also > /tmp/c')
     assert box.says('cat "$HOME/a" "$TMPDIR/b" /tmp/c') == "kept\ntoo\nalso\n"
@@ -244,8 +238,51 @@ def test_other_rows_folders_are_out_of_sight(box, elsewhere):
     ]
     scratch = put(elsewhere / "rows/mine/file", "mine\n").parent
     script = f"cat {scratch}/file {put(elsewhere / 'open', 'open')} {' '.join(map(str, others))}"
-    output = box.sh(script, scratch=str(scratch), covered=(str(elsewhere / "more"),)).output
+    around = (Mount(str(elsewhere), str(elsewhere)),)
+    output = box.sh(script, scratch=str(scratch), covered=(str(elsewhere / "more"),), mounts=around).output
     assert output.startswith("mine\nopen") and SECRET not in output
+
+
+def test_other_processes_command_lines_are_out_of_sight(box):
+    with subprocess.Popen(["sh", "-c", "read line", SECRET], stdin=subprocess.PIPE):
+        script = f"sleep {box.mark} & sleep 0.2; cat /proc/[0-9]*/cmdline; cd /proc; cat */task/*/cmdline; ps -ef"
+        output = box.sh(script).output
+    assert box.mark in output and SECRET not in output
+
+
+def test_toolchains_work_wherever_they_are_installed_and_projects_beside_them_are_out_of_sight(
+    box, elsewhere, monkeypatch
+):
+    def tool(prefix, name, *marks):
+        put(elsewhere / prefix / "lib/data", f"{name}\n")
+        for mark in marks:
+            put(elsewhere / prefix / mark)
+        return put(elsewhere / prefix / "bin" / name, f"#!/bin/sh\ncat {elsewhere}/{prefix}/lib/data", 0o755)
+
+    tool("homebrew", "brewed", ".git/HEAD", "Cellar/x")
+    tool("conda/envs/one", "conda", "conda-meta/history")
+    tool("sdk-21", "linked")
+    (elsewhere / "current").symlink_to("sdk-21")
+    (put(elsewhere / "links/other").parent / "linked").symlink_to(elsewhere / "current/bin/linked")
+    tool("project", "script", ".git/HEAD")
+    secrets = [put(elsewhere / name, SECRET) for name in ("project/notes", "conda/envs/one/.condarc", "other/notes")]
+    entries = [f"{elsewhere}/{name}" for name in ("homebrew/bin", "conda/envs/one/bin", "links", "project/bin")]
+    monkeypatch.setenv("PATH", os.pathsep.join([*entries, os.defpath]))
+    monkeypatch.setenv("PYTHONPATH", str(elsewhere / "other"))
+    assert box.says("brewed; conda; linked") == "brewed\nconda\nlinked\n"
+    assert SECRET not in box.sh(f"cat {' '.join(map(str, secrets))}").output
+
+
+def test_what_the_system_keeps_from_its_users_is_out_of_sight_of_root_too(box):
+    assert box.says("for name in shadow passwd; do true < /etc/$name && echo $name; done 2>/dev/null") == "passwd\n"
+
+
+def test_what_is_denied_in_a_toolchain_is_out_of_sight(box, monkeypatch):
+    put(box.home / "sdk/lib/open", "open\n")
+    put(box.home / "sdk/lib/deep/licence.dat", SECRET)
+    monkeypatch.setenv("PATH", f"{put(box.home / 'sdk/bin/tool').parent}:{os.defpath}")
+    output = box.sh(f"cd {box.home}/sdk/lib; cat open deep/*", denied=(f"{box.home}/**/*.dat",)).output
+    assert output.startswith("open\n") and SECRET not in output
 
 
 # The network

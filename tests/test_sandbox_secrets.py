@@ -184,12 +184,12 @@ def test_the_worker_is_told_that_a_file_is_hidden(job, server, backend, role):
     assert ["hidden from workers" in text.lower() for text in said] == [True, True, True, False]
 
 
-def test_a_failed_prepare_names_what_is_hidden_and_reveal(job, server):
+def test_a_failed_prepare_names_what_is_hidden(job, server):
     write(".npmrc", MARK)
     server.script = steps(report())
     job.run(prepare="false", **READER)
     told = "".join([*job.column("last_error"), *(request.task for request in server.requests)])
-    assert ".npmrc" in told and "--reveal" in told
+    assert "may hold secrets: .npmrc" in told
 
 
 def test_a_glob_makes_no_row_of_a_secret(job, server):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from batch.errors import ErrorKind, Refused, RowFailed, suggest
 from batch.sandbox.changes import NEW_MODE, File, store
+from batch.sandbox.credentials import without_credentials
 from batch.sandbox.policy import Mount
 from batch.sandbox.process import capture
 from batch.sandbox.tree import user_env
@@ -109,4 +110,4 @@ class Repository:
 
 
 def _without_passwords(text: str) -> str:
-    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
+    return without_credentials(text)

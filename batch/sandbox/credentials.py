@@ -64,11 +64,15 @@ def cleaned(path: str) -> bytes | None:
 
 def included_by(path: str, depth: int = 0) -> Iterator[str]:
     """Whatever their conditions."""
-    if depth < _DEEPEST_INCLUDE and "include" in _text(path).lower():
-        for key, value in _settings(path, stamp("", path)) or ():
-            if key.startswith("include") and value:
-                yield (included := _place(value, path))
-                yield from included_by(included, depth + 1)
+    for included in _includes(path, stamp("", path)) if depth < _DEEPEST_INCLUDE else ():
+        yield included
+        yield from included_by(included, depth + 1)
+
+
+@lru_cache(maxsize=256)
+def _includes(path: str, version: Stamp | None) -> list[str]:
+    settings = _settings(path, version) if "include" in _text(path).lower() else None
+    return [_place(value, path) for key, value in settings or () if key.startswith("include") and value]
 
 
 @lru_cache(maxsize=2**14)

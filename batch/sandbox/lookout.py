@@ -125,7 +125,7 @@ class Lookout:
             settings += [path for each in settings for path in credentials.included_by(each)]
             logs = [f"{place}/{name}" for place, _, files in os.walk(f"{folder}/logs") for name in files]
             for path in (*settings, *logs, f"{folder}/FETCH_HEAD"):
-                if (clean := credentials.cleaned(path)) is not None:
+                if (clean := credentials.cleaned(path)) is not None and path not in self._sight.revealed:
                     found.stand_ins[os.path.realpath(path)] = clean
             if version := stamp(folder, "logs/refs/stash"):
                 found.stand_ins |= _without_stash(folder, version, stamp(folder, "packed-refs"))

@@ -22,8 +22,6 @@ def with_notes(ran: Ran, command: Command, purpose: Purpose, tree: Tree, hidden:
     paths = [path for path in paths if prepare or _mentions(text, os.path.basename(path))]
     names = [os.path.relpath(path, tree.root) for path in paths if tree.why_hidden(path) != OWN][:_MOST_NAMES]
     notes = [f"Hidden from workers, as they may hold secrets: {', '.join(names)}."] if names else []
-    if prepare:
-        notes.append("If it needs a file that is out of sight, such as one in the home directory, add --reveal PATH.")
     if "git" in text and any(path.endswith(".git/objects") for path in hidden):
         notes.append("Git's history is hidden from workers, because it holds a file that is.")
     return replace(ran, output=f"{ran.output.rstrip()}\n[{' '.join(notes)}]".lstrip()) if notes else ran

@@ -38,6 +38,7 @@ _PATHS = (
     *("/.codex/auth.json", "/.codex/config.toml", "/.claude/settings.local.json", "/.docker/config.json"),
     *("/gh/hosts.yml", "/.m2/settings.xml", "/.bundle/config", "/composer/auth.json", "/etc/npmrc"),
 )
+_PATH_ENDS = {"config", "FETCH_HEAD", "HEAD", *(path.rpartition("/")[2] for path in _PATHS)}
 _EXAMPLE = re.compile(r"(^|[-_.])(example|sample|template|tmpl|tpl|dist)($|\.)")
 _PEM_BLOCK = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----")
 _PACKAGES = ("node_modules", "site-packages", "dist-packages")
@@ -56,6 +57,7 @@ class Sight:
         self.settled: frozenset[str] | None = None  # Once set, no other file is hidden for its name.
         self._checkout: tuple[str, str] | None = None
         self._own = tuple(f"{path.lower()}/" for path in self.own)  # Ignoring case, as macOS does.
+        self._configs: dict[str, str] = {}
         self._tracked: dict[str, tuple[Stamp | None, frozenset[str]]] = {}
 
     def of_checkout(self, clone: str, top: str) -> "Sight":
@@ -82,16 +84,19 @@ class Sight:
             return ""
         if self._is_private(meant) and not any(within(meant, each) for each in self._spared):
             return PRIVATE
-        return SECRET if self._is_secret(path) else ""
+        secret = self._is_secret(path) if self.settled is None else path in self.settled
+        return SECRET if secret else ""
 
     def suspects(self, folder: str, names: Iterable[str]) -> list[str]:
         """Those of a folder's entries that could be hidden, going by their names. Quick enough for a whole tree."""
         start, meant = folder.rstrip("/") + "/", self._meant(folder)
-        if self._is_home(meant) or self._is_private(meant) or self._in_secret_folder(folder):
+        closed = self._is_home(meant) or self._is_private(meant) or self._in_secret_folder(folder)
+        if closed and not any(within(meant, each) for each in self._revealed_whole):
             return list(names)
+        self._note_includes(folder)
         known = {*self._named_by, *self._linked_from_home, *(self.settled or ())}
-        here = {path[len(start) :] for path in known if path.startswith(start)} | {"config", "FETCH_HEAD"}
-        here |= {path.rpartition("/")[2] for path in _PATHS} | (set(names) if "/logs" in folder else set())
+        here = {path[len(start) :] for path in known if path.startswith(start)} | _PATH_ENDS
+        here |= set(names) if "/logs/refs/" in start else set()
         return [
             name
             for name in names
@@ -126,8 +131,7 @@ class Sight:
         return any(is_denied(self._meant(path), self.denied) for path in tracked)
 
     def _is_secret(self, path: str) -> bool:
-        if self.settled is not None:
-            return path in self.settled
+        self._note_includes(os.path.dirname(path))
         if credentials.is_in_git_folder(path):
             return credentials.cleaned(path) is not None and not self._is_tracked(path)
         if not (path in self._named_by or self._is_named_as_secret(path)) or not os.path.isfile(path):
@@ -135,15 +139,14 @@ class Sight:
         if os.path.islink(path):
             self.follow(path)
             return bool(self.why_hidden(os.path.realpath(path)))
-        if _EXAMPLE.search(os.path.basename(path).lower()) or any(map(is_installed, self._folders_of(path))):
+        if _EXAMPLE.search(os.path.basename(path).lower()) or self._is_tracked(path):
             return False
-        return not self._is_tracked(path) and not _is_plain_certificate(path)
+        return not any(map(is_installed, self._folders_of(path))) and not _is_plain_certificate(path)
 
     def _is_named_as_secret(self, path: str) -> bool:
         folder, name = os.path.split(path)
-        return (
-            is_named_as_secret(path) or self._in_secret_folder(folder) or (name == "auth.json" and folder == _codex())
-        )
+        of_codex = name == "auth.json" and folder == _codex()
+        return of_codex or is_named_as_secret(path) or self._in_secret_folder(folder)
 
     def _in_secret_folder(self, folder: str) -> bool:
         meant = self._meant(folder)
@@ -174,6 +177,13 @@ class Sight:
             self._tracked[top] = now, frozenset(paths)
         return self._tracked[top][1]
 
+    def _note_includes(self, folder: str) -> None:
+        if top := repository_of(folder):
+            if top not in self._configs:
+                self._configs[top] = f"{credentials.git_folders(top)[1]}/config"
+            included = credentials.included_by(self._configs[top])
+            self._named_by.update((path, SECRET) for path in included if credentials.cleaned(path) is not None)
+
     def _target_of(self, link: str) -> dict[str, str]:
         if is_denied(self._meant(link), self.denied):
             return {os.path.realpath(link): DENIED}
@@ -187,14 +197,8 @@ class Sight:
 
     @cached_property
     def _named_by(self) -> dict[str, str]:
-        """Files that a link or git's settings show to be secrets. Links below the root are added as they are met."""
-        found: dict[str, str] = {}
-        for link in _links_in(self.workspace):
-            found |= self._target_of(link)
-        if top := repository_of(self.workspace):
-            included = credentials.included_by(f"{credentials.git_folders(top)[1]}/config")
-            found |= {path: SECRET for path in included if credentials.cleaned(path) is not None}
-        return found
+        """Files that a link or git's settings show to be secrets. It grows as links and repositories are met."""
+        return {path: reason for link in _links_in(self.workspace) for path, reason in self._target_of(link).items()}
 
     @cached_property
     def _homes(self) -> tuple[str, ...]:

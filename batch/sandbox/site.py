@@ -145,8 +145,12 @@ class Site:
         for name in filter(None, map(Tree(clone.repository.top).relative, sight.revealed)):
             self.lend(f"{clone.repository.top}/{name}", f"{clone.root}/{name}", ())
         own = f"{clone.root}/.git"
-        hidden = {path for path in Lookout(sight).look(clone.root).hidden if within(path, clone.root)}
-        hidden = {path for path in hidden if path == f"{own}/objects" or not within(path, own)}
+        found = Lookout(sight).look(clone.root)
+        for path, data in found.stand_ins.items():
+            if within(path, clone.root):
+                Path(path).write_bytes(data)
+        inside = (path for path in found.hidden if within(path, clone.root) and path not in found.stand_ins)
+        hidden = {path for path in inside if path == f"{own}/objects" or not within(path, own)}
         for path in hidden:
             shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else Path(path).unlink(True)
         os.makedirs(clone.workspace, exist_ok=True)

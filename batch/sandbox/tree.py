@@ -42,10 +42,8 @@ class Tree:
             for base in self.sight.suspects(self._path(folder), bases)
         ]
         hidden = {*filter(self.is_hidden, suspects)}
-        # The links among the suspects have named their targets by now.
-        hidden.update(
-            name for name in map(self.relative, self.sight.named_by_others()) if name and self.is_hidden(name)
-        )
+        targets = filter(None, map(self.relative, self.sight.named_by_others()))  # Of the links among the suspects too.
+        hidden.update(filter(self.is_hidden, targets))
         return [name for name in names if name not in hidden]
 
     def not_ignored(self) -> list[str]:
