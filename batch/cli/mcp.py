@@ -11,7 +11,7 @@ _FLAGS = (
     *("requests_per_minute", "tokens_per_minute"),
     *("model", "model_reasoning_effort", "base_url", "wire_api", "service_tier", "price"),
     *("workspace", "agent", "tools", "sandbox_mode", "yolo", "network_access", "apply"),
-    *("allow", "mcp", "on_approval", "approval_timeout", "profile", "trust", "project_config"),
+    *("allow", "reveal", "mcp", "on_approval", "approval_timeout", "profile", "trust", "project_config"),
 )
 _LINGER = "How long running rows go on after their call was cancelled or timed out, so that a new call can join them."
 

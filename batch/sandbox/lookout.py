@@ -41,11 +41,14 @@ class Found:
 
 @dataclass(frozen=True, slots=True)
 class _Listing:
-    version: tuple[int, int] | None
+    changed: int | None
     folders: list[str]
     suspects: list[str]
     marks: frozenset[str]
     links: list[str]
+
+
+_NOTHING = _Listing(None, [], [], frozenset(), [])
 
 
 class Lookout:
@@ -94,28 +97,31 @@ class Lookout:
                 self._look_in_git(os.path.realpath(f"{folder}/.git"), found)
 
     def _list(self, folder: str) -> _Listing:
-        version, entries = None, {}
-        with suppress(OSError):
+        try:
             status = os.lstat(folder)
-            version = status.st_ctime_ns, status.st_ino
-            if (known := self._listings.get(folder)) and known.version == version:
-                return known
-            if time.time_ns() - status.st_ctime_ns < _COARSEST_CLOCK_NS:
-                version = None
-            if self._sight.denied or not is_installed(folder):
-                with os.scandir(folder) as listed:
-                    entries = {entry.name: entry for entry in listed}
+        except OSError:
+            return _NOTHING
+        known = self._listings.get(folder)
+        if known is None or known.changed != status.st_ctime_ns:
+            settled = time.time_ns() - status.st_ctime_ns > _COARSEST_CLOCK_NS
+            known = self._listings[folder] = self._read(folder, status.st_ctime_ns if settled else None)
+        return known
+
+    def _read(self, folder: str, changed: int | None) -> _Listing:
+        entries = {}
+        if self._sight.denied or not is_installed(folder):
+            with suppress(OSError), os.scandir(folder) as listed:
+                entries = {entry.name: entry for entry in listed}
         suspects = {name: entries[name].path for name in self._sight.suspects(folder, entries.keys())}
         others = [entry for name, entry in entries.items() if name not in suspects and not entry.is_file()]
         folders = [each for each in others if each.is_dir(follow_symlinks=False) and not each.name.endswith(TEMPORARY)]
-        self._listings[folder] = listing = _Listing(
-            version,
+        return _Listing(
+            changed,
             [entry.path for entry in folders if entry.name != ".git"],
             list(suspects.values()),
             frozenset(entries.keys() & {".git", "pyvenv.cfg"}),
             [entry.path for entry in others if entry.is_symlink()],
         )
-        return listing
 
     def _look_in_git(self, folder: str, found: Found) -> None:
         with suppress(OSError):

@@ -237,7 +237,12 @@ class Sight:
 
 
 def homes() -> tuple[str, ...]:
-    found = [os.path.expanduser("~")]
+    return _homes(os.path.expanduser("~"))
+
+
+@cache
+def _homes(named: str) -> tuple[str, ...]:
+    found = [named]
     with suppress(KeyError):  # Containers run as users that have no entry.
         found.append(pwd.getpwuid(os.getuid()).pw_dir)
     return tuple(map(os.path.realpath, found))

@@ -15,7 +15,7 @@ from batch.sandbox.tree import within
 
 _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /sys /nix/store /gnu/store /snap /run/current-system
-    /var/lib/ca-certificates /var/lib/gems /var/lib/ghc /var/lib/texmf /var/lib/dpkg /var/cache/fontconfig
+    /var/lib/ca-certificates /var/lib/gems /var/lib/ghc /var/lib/texmf
 """
 _MACOS = "/System /Library /Applications /private/var/db /private/var/select"
 _ROOTS = """
