@@ -181,7 +181,7 @@ def test_tracked_files_examples_certificates_and_packages_are_in_sight(job, serv
 def test_the_worker_is_told_that_a_file_is_hidden(job, server, backend, role):
     write(".env", MARK)
     said = outputs(job, server, read(".env"), run("cat .env"), read(".env"), run("cat absent"), **role)
-    assert ["hidden from workers" in text.lower() for text in said] == [True, True, True, False]
+    assert ["hidden" in text.lower() for text in said] == [True, True, True, False]
 
 
 def test_a_failed_prepare_names_what_is_hidden(job, server):

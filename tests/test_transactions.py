@@ -129,7 +129,7 @@ def test_commands_and_file_tools_see_one_private_state(job, server):
     job.run(**WORKER)
     ran, *rest = job.results()[0]["outputs"]
     assert ran.startswith("Exit code 0\ntwo\nuntracked\nignored\nnode_modules/x/index.js\nls: ")
-    assert ran.endswith("\na.txt")
+    assert ran.endswith("\na.txt\n[Hidden from workers, as they may hold secrets: .env.]")
     assert rest == ["two\nthree\n", "node_modules/x/index.js\n", "a.txt:2:three"]
     assert (job.results()[0]["real"], Path("a.txt").read_text()) == ("one\n", "two\nthree\n")
 

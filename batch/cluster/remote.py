@@ -52,8 +52,7 @@ class RemoteWorkspace:
         name, data = await self._use("read", path)
         if not is_plain(name):
             raise self._link.drop(f"it gave {name!r} as the name of a file", unfit=True)
-        if reason := self._files.why_hidden(name):
-            raise ToolError(f"{path} is hidden from workers, because {reason}.")
+        self._files.require_in_sight(name, path)
         if data is None and not self._clone and self._stayed_here(name):
             return name, real.read(real.resolve(name))
         return name, data

@@ -54,8 +54,9 @@ class LocalWorkspace:
             name = self._draft.tree.resolve(path)
             if self._is_package(name) or (self._clone and self._is_lent(name)):
                 return name, real.read(real.resolve(name))
-            if reason := source.why_hidden(name) or self._why_not_in_checkout(name):
-                raise ToolError(f"{path} is hidden from workers, because {reason}.")
+            source.require_in_sight(name, path)
+            if self._clone and not self._terms.writes and not os.path.lexists(f"{source.root}/{name}"):
+                real.require_in_sight(name, path)
             return name, (self._draft if self._private else source).read(name)
 
     async def search(self, pattern: str, glob: str) -> str:
@@ -168,10 +169,6 @@ class LocalWorkspace:
         """Whether it is revealed, and the checkout has not been given it yet."""
         revealed = any(within(f"{self._site.tree.root}/{name}", each) for each in self._site.sight.revealed)
         return revealed and self._packages is None and not os.path.lexists(f"{self._draft.source.root}/{name}")
-
-    def _why_not_in_checkout(self, name: str) -> str:
-        absent = self._clone and not self._terms.writes and not os.path.lexists(f"{self._draft.tree.root}/{name}")
-        return self._site.tree.why_hidden(name) if absent else ""
 
     def _is_package(self, name: str) -> bool:
         return any(name.startswith(f"{folder}/") for folder in self._packages or ())

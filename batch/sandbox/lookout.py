@@ -168,7 +168,8 @@ def _without_stash(folder: str, *versions: Stamp | None) -> dict[str, bytes]:
     """`git stash --all` and `-u` put untracked files in a third parent, which `git log --all -p` would print."""
     commits = re.findall(rb"(?m)^\w+ (\w+)", Path(folder, "logs/refs/stash").read_bytes())
     listings = (ask_git(folder, "ls-tree", "-rz", "--name-only", f"{each.decode()}^3") for each in commits)
-    if not any(is_named_as_secret(f"/{name}") for names in listings for name in names or ()):
+    answers = ask_git(folder, "rev-parse", "--git-dir") is not None
+    if answers and not any(is_named_as_secret(f"/{name}") for names in listings for name in names or ()):
         return {}
     stand_ins = {f"{folder}/logs/refs/stash": b"", f"{folder}/refs/stash": b"ref: HEAD\n"}
     with suppress(OSError):

@@ -58,7 +58,7 @@ class Sight:
         self._checkout: tuple[str, str] | None = None
         self._own = tuple(f"{path.lower()}/" for path in self.own)  # Ignoring case, as macOS does.
         self._configs: dict[str, str] = {}
-        self._tracked: dict[str, tuple[Stamp | None, frozenset[str]]] = {}
+        self._tracked: dict[str, tuple[Stamp | None, frozenset[str] | None]] = {}
 
     def of_checkout(self, clone: str, top: str) -> "Sight":
         """For a clone, whose files are judged as if they were in the user's repository at `top`."""
@@ -128,7 +128,7 @@ class Sight:
         if any(within(home, self._meant(top)) for home in homes()):
             return True
         tracked = self._tracked_in(top) if self.denied else ()
-        return any(is_denied(self._meant(path), self.denied) for path in tracked)
+        return tracked is None or any(is_denied(self._meant(path), self.denied) for path in tracked)
 
     def _is_secret(self, path: str) -> bool:
         self._note_includes(os.path.dirname(path))
@@ -168,13 +168,14 @@ class Sight:
 
     def _is_tracked(self, path: str) -> bool:
         top = repository_of(os.path.dirname(path))
-        return top is not None and path in self._tracked_in(top)
+        return top is not None and path in (self._tracked_in(top) or ())
 
-    def _tracked_in(self, top: str) -> frozenset[str]:
+    def _tracked_in(self, top: str) -> frozenset[str] | None:
+        """None if git will not say, as in a repository that belongs to another user."""
         now = stamp(credentials.git_folders(top)[0], "index")
         if top not in self._tracked or self._tracked[top][0] != now:
-            paths = [os.path.join(top, name) for name in ask_git(top, "ls-files", "-z") or ()]
-            self._tracked[top] = now, frozenset(paths)
+            names = ask_git(top, "ls-files", "-z")
+            self._tracked[top] = now, None if names is None else frozenset(os.path.join(top, name) for name in names)
         return self._tracked[top][1]
 
     def _note_includes(self, folder: str) -> None:

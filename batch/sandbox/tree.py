@@ -63,9 +63,12 @@ class Tree:
             raise ToolError(f"{path} is outside the workspace. Give a path inside it.")
         if self.is_own(name := name or real) or ".git" in name.lower().split("/"):
             raise ToolError(f"{path} is not open to workers.")
-        if reason := self.why_hidden(name):
-            raise ToolError(f"{path} is hidden from workers, because {reason}.")
+        self.require_in_sight(name, path)
         return name
+
+    def require_in_sight(self, name: str, as_given: str) -> None:
+        if reason := self.why_hidden(name):
+            raise ToolError(f"{as_given} is hidden and not open to workers, because {reason}.")
 
     def relative(self, real: str) -> str | None:
         if real == self.root:
