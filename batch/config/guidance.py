@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from batch.config.markdown import read_markdown
 from batch.config.places import Place, real
 from batch.config.source import Source, setting
 from batch.errors import Refused
+from batch.sandbox.sight import Sight
 from batch.text import digest, one_line, read_text
 
 _DOC_BYTES = 32 * 1024
@@ -46,7 +47,9 @@ class Guidance:
         return "\n\n".join(filter(None, paragraphs))
 
 
-def agents_md(places: Sequence[Place], sources: Sequence[Source], notices: list[str]) -> list[str]:
+def agents_md(
+    places: Sequence[Place], sources: Sequence[Source], notices: list[str], is_denied: Callable[[Path], bool]
+) -> list[str]:
     room = setting(sources, "project_doc_max_bytes", _DOC_BYTES)
     # An untrusted project could name any of its files here, `.env` too.
     fallbacks = setting([each for each in sources if each.place.trusted], "project_doc_fallback_filenames", [])
@@ -56,7 +59,7 @@ def agents_md(places: Sequence[Place], sources: Sequence[Source], notices: list[
             continue
         folder = place.folder if place.project else place.codex
         paths = (folder / name for name in ("AGENTS.override.md", "AGENTS.md", *(fallbacks if place.project else ())))
-        for path in (path for path in paths if place.has(path, notices)):
+        for path in (path for path in paths if place.has(path, notices) and not is_denied(path)):
             if data := read_text(path, "instructions file").strip().encode(errors="replace"):
                 if len(data) > room:
                     notices.append(f"Cut {path} short, and left out any after it: raise project_doc_max_bytes.")
@@ -119,6 +122,10 @@ def skill_guidance(
 
 def _files(skill: Skill) -> list[Path]:
     others = [path for path in skill.place.files(skill.path.parent, "**/*", []) if path != skill.path]
+    sight = Sight(str(real(skill.path.parent)))
+    for path in others:
+        sight.follow(str(path))
+    others = [path for path in others if not sight.why_hidden(str(real(path)))]
     texts = [
         path for path in others if path.suffix != ".pyc" and os.access(path, os.R_OK) and path.stat().st_size < 2**20
     ]

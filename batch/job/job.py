@@ -11,7 +11,7 @@ from typing import Any
 from batch.config.config import Config, environment, read_config
 from batch.config.guidance import Guidance, agents_md, enabled, skill_guidance
 from batch.config.limits import check_limits, denied_paths, ignored_grants, within_profile
-from batch.config.places import NOT_TRUSTED
+from batch.config.places import NOT_TRUSTED, real
 from batch.config.providers import endpoint_of, with_key_from
 from batch.config.rules import Rule
 from batch.config.servers import servers_of
@@ -23,6 +23,7 @@ from batch.job.options import Options
 from batch.job.roles import RoleDefinition, one_role
 from batch.job.schema import Schema, result_schema
 from batch.llm.endpoint import Endpoint
+from batch.sandbox.sight import is_denied
 from batch.text import read_text
 
 
@@ -116,9 +117,14 @@ class Job:
         preloaded = file.keys.skills if file and isinstance(file.keys.skills, list) else []
         mentions = " $".join([f"{self.instruction} {definition.instructions}", *preloaded])
         seen = None if options.checkout else self.workspace
-        skills, attachments = skill_guidance(enabled(config.skills, sources), mentions, options.tools != "none", seen)
-        texts = agents_md(config.places, sources, notices)
+        usable = [each for each in enabled(config.skills, sources) if not self._is_denied(each.path)]
+        skills, attachments = skill_guidance(usable, mentions, options.tools != "none", seen)
+        attachments = {name: path for name, path in attachments.items() if not self._is_denied(path)}
+        texts = agents_md(config.places, sources, notices, self._is_denied)
         return replace(skills, inherited=inherited.strip(), agents_md=texts), attachments
+
+    def _is_denied(self, path: Path) -> bool:
+        return is_denied(str(real(path)), self.denied)
 
     def _not_widened(self, definition: RoleDefinition, options: Options) -> Iterator[str]:
         given = options.model_fields_set

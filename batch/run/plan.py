@@ -22,6 +22,7 @@ from batch.run.reuse import Reuse, decide, seconds_outside_counts
 from batch.run.specs import register, wording_id
 from batch.run.startable import require_startable
 from batch.sandbox.facts import SCRIPTS, Facts, of_file
+from batch.sandbox.sight import DENIED, Sight, is_denied
 from batch.sandbox.site import Site
 from batch.sandbox.tree import Tree, ask_git
 from batch.text import digest_of_json
@@ -143,7 +144,13 @@ def _tree(job: Job, own: list[Path]) -> Tree:
             unlisted.append(Path(os.readlink(f"/proc/self/fd/{stream}")))
     relative = Tree(str(job.workspace)).relative
     inside = [frozenset(filter(None, (relative(str(path)) for path in paths))) for paths in (own, unlisted)]
-    return Tree(str(job.workspace), *inside)
+    for path in job.options.reveal:
+        if not path.exists() or path == path.parent:
+            raise Refused(f"--reveal names {path}, which is not a file or folder to show. Check the path.")
+        if is_denied(str(path), job.denied):
+            job.notices.append(f"Ignored --reveal {path}: {DENIED}.")
+    sight = Sight(str(job.workspace), map(str, job.options.reveal), job.denied, map(str, own))
+    return Tree(str(job.workspace), inside[0], inside[1], sight)
 
 
 def _why_empty(job: Job, total: int) -> str:

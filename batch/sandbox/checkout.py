@@ -9,6 +9,7 @@ from pathlib import Path
 
 from batch.errors import ErrorKind, Refused, RowFailed, suggest
 from batch.sandbox.changes import File, store
+from batch.sandbox.credentials import without_credentials
 from batch.sandbox.policy import Mount
 from batch.sandbox.process import capture
 from batch.sandbox.tree import user_env
@@ -24,7 +25,7 @@ async def git(folder: str, *arguments: str) -> str:
     except OSError as error:
         raise RowFailed(ErrorKind.SETUP_FAILED, f"git cannot be run: {error}") from None
     if code:
-        raise RowFailed(ErrorKind.SETUP_FAILED, one_line(_without_passwords(errors), 500))
+        raise RowFailed(ErrorKind.SETUP_FAILED, one_line(without_credentials(errors), 500))
     return os.fsdecode(output).removesuffix("\n")
 
 
@@ -91,7 +92,7 @@ class Repository:
                 await git(self.top, *in_folder, *_FETCH, "--prune", *whole, "--", remote, *wanted)
         except (RowFailed, TimeoutError) as error:
             reason = error.message if isinstance(error, RowFailed) else f"it took over {seconds:g} s"
-            shown = _without_passwords(remote)
+            shown = without_credentials(remote)
             raise Refused(f"Cannot fetch from {shown}: {reason}. Check that `git ls-remote {shown}` works.") from None
         return replace(self, refs=await _refs_of(folder), fetched=folder)
 
@@ -111,7 +112,7 @@ class Repository:
             raise RowFailed(ErrorKind.SETUP_FAILED, f"cannot check out {revision!r}: {failure.message}") from None
         (own / "FETCH_HEAD").unlink(missing_ok=True)
         for name, url in self.remotes.items():
-            await git(clone, "config", f"remote.{name}.url", _without_passwords(url))
+            await git(clone, "config", f"remote.{name}.url", without_credentials(url))
         inside = os.path.normpath(f"{clone}/{os.path.relpath(workspace, self.top)}")
         if os.path.realpath(inside) != inside or os.path.isfile(inside):
             raise RowFailed(ErrorKind.SETUP_FAILED, f"the workspace is not a folder in {revision!r}")
@@ -161,7 +162,3 @@ def _place(url: str, top: str) -> str:
     on_host = re.fullmatch(r"\w+://(?:[^/]*@)?([^/:]+)(?::\d+)?/(.*)|(?:[^/:]*@)?([^/:]+):/?(.*)", url)
     place = "/".join(filter(None, on_host.groups())) if on_host else os.path.realpath(os.path.join(top, url))
     return place.rstrip("/").removesuffix(".git").rstrip("/")
-
-
-def _without_passwords(text: str) -> str:
-    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)

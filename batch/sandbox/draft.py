@@ -2,7 +2,6 @@
 
 import os
 import stat
-from dataclasses import replace
 
 from batch.errors import ToolError
 from batch.sandbox.changes import NEW_MODE, Change, File, digest_of, load, store
@@ -29,7 +28,7 @@ class Draft:
 
     @property
     def tree(self) -> Tree:
-        return replace(self.source, root=self.view.root) if self.view else self.source
+        return Tree(self.view.root, self.source.own, self.source.unlisted) if self.view else self.source
 
     def read(self, name: str) -> bytes | None:
         if self.view is None and name in self._before:
@@ -107,7 +106,7 @@ class Draft:
 
     def is_protected(self, name: str) -> bool:
         """The job's own files and definition, and the folders whose contents other programs run."""
-        own = self.source.is_own(name) or name in self.source.unlisted
+        own = self.source.is_read_only(name) or name in self.source.unlisted
         return own or any(part in PROTECTED for part in name.lower().split("/"))
 
     def _sorted_out(self) -> tuple[list[Change], dict[str, str], set[str]]:

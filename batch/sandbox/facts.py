@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from batch.errors import ToolError
 from batch.sandbox.changes import ABSENT
@@ -49,7 +50,7 @@ class Facts:
             if fact.startswith(SEARCH):
                 # The job's edits may change what a search finds, so an unchanged tree vouches for it too.
                 output, _, tree = then.partition(" ")
-                if self.now(fact) != output and not (tree and self.now(TREE) == tree):
+                if self.now(fact) != output and not (tree and (tree == self.now(TREE) or tree == self._format_1_tree)):
                     return "a search gives other results"
             elif fact.startswith(FILE) and self.now(fact) != then and then not in self._past(fact):
                 return "a file changed"
@@ -57,6 +58,8 @@ class Facts:
 
     def moved(self, facts: dict[str, str]) -> set[str]:
         """Which of the things that its commands could see have changed."""
+        if TREE in facts and GIT not in facts:
+            return set() if facts[TREE] == self._format_1_tree else {TREE}
         return {fact for fact in (*SURROUNDINGS, REFS) if fact in facts and self.now(fact) != facts[fact]}
 
     def now(self, fact: str) -> str:
@@ -117,7 +120,7 @@ class Facts:
 
     def _look_around(self) -> dict[str, str]:
         began, root = time.monotonic(), self.tree.root
-        listed = sorted({*self.tree.not_ignored(), *(name for name, _ in list(self._origins))})
+        listed = self._with_edited(self.tree.files())
         self._stamps = stamps = {path: stamp("", path) for path in self._in_sight()}
         elsewhere = stamps.keys() - {os.path.join(root, name) for name in (*listed, *self.tree.unlisted)}
         # By their times: they may be many and large, and a false alarm costs only a replay.
@@ -131,6 +134,13 @@ class Facts:
         }
         self._fresh_until = time.monotonic() + 20 * (time.monotonic() - began)
         return found
+
+    @cached_property
+    def _format_1_tree(self) -> str:
+        return self._of_tree(self._with_edited(self.tree.not_ignored()))
+
+    def _with_edited(self, names: Iterable[str]) -> list[str]:
+        return sorted({*names, *(name for name, _ in list(self._origins))})
 
     def _of_tree(self, names: Sequence[str]) -> str:
         whole = hashlib.sha256(" ".join(map(str, self.gone_edits)).encode())

@@ -24,10 +24,10 @@ def by_products(names: Set[str], source: str, copy: str) -> set[str]:
     answer = ask_git(source, "check-ignore", "-z", "--stdin", names=["./", *(f"./{name}" for name in rest)])
     # An outer repository that ignores the whole workspace has no view on what is in it.
     if answer is None or "./" in answer:
-        return caches | (rest - set(Tree(copy).not_ignored()) - set(Tree(source).not_ignored()))
+        return caches | (rest - set(Tree(copy).files()) - set(Tree(source).files()))
     ignored = caches | {name.removeprefix("./") for name in answer}
     if any(name.rpartition("/")[2] == ".gitignore" for name in rest):  # Rules that only the copy has.
-        ignored |= new - set(Tree(copy).not_ignored())
+        ignored |= new - set(Tree(copy).files())
     return ignored
 
 
