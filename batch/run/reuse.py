@@ -152,13 +152,11 @@ class _StandingEdits:
             return
         elif not edits:
             return
-        elif latest in self._states.incomplete and not any(changed.values()) and not row.cells_changed:
-            partial = [self._states.standing[each] for each in row.attempts if each in self._states.incomplete]
-            reuse.leftovers[index] = latest, {edit: name for edits in partial for edit, name in edits.items()}
-        elif row.cells_changed:
-            reuse.held[index] = (
-                f"a cell changed, and the row's edits are still in the files. {self._ways_on(row.item_id)}"
-            )
+        elif self._states.incomplete.issuperset(row.attempts) and not any(changed.values()) and not row.cells_changed:
+            reuse.leftovers[index] = latest, row.edits
+        elif row.cells_changed or not any(changed.values()):
+            what = "a cell changed" if row.cells_changed else "its latest edits are partly gone"
+            reuse.held[index] = f"{what}, and the row's earlier edits are in the files. {self._ways_on(row.item_id)}"
         elif selected:
             self._refused.append(changed[results[0][0]])
         # No older result may be reused in its place.

@@ -39,7 +39,13 @@ def edited_rows(journal: Journal, states: EditStates) -> list[EditedRow]:
         row.edits |= states.standing[attempt]
     if missing := [row for row in rows.values() if row.index is None]:
         _find_successors(journal, missing, {row.index for row in rows.values()})
-    return list(rows.values())
+    # Edits that a row made under other cells can come back, as from a stash. Its latest edits speak for it.
+    merged: dict[object, EditedRow] = {}
+    for row in sorted(rows.values(), key=lambda row: row.attempts[-1]):
+        if earlier := merged.get(place := row.key if row.index is None else row.index):
+            row.attempts, row.edits = sorted(earlier.attempts + row.attempts), earlier.edits | row.edits
+        merged[place] = row
+    return list(merged.values())
 
 
 def _find_successors(journal: Journal, missing: list[EditedRow], taken: set[int | None]) -> None:
@@ -55,7 +61,7 @@ def _find_successors(journal: Journal, missing: list[EditedRow], taken: set[int 
                ) FROM rows"""
     for index, item_id, source_id, cells, has_result in journal.db.execute(query):
         counts.update(shared := wanted.intersection(zip(columns, json.loads(cells), strict=True)))
-        if index not in taken and (source_id.strip() or not has_result):
+        if source_id.strip() or not (has_result or index in taken):
             by_id[item_id], ids[index] = index, item_id
             has_id.update([index] if source_id.strip() else [])
             for item in shared:
@@ -70,10 +76,10 @@ def _find_successors(journal: Journal, missing: list[EditedRow], taken: set[int 
         else:
             others = [index for item in row.cells.items() if item[1] and counts[item] == 1 for index in by_cell[item]]
             others += [namesake] if namesake is not None and any_unchanged else []
-        yield from (index for index in others if not (had_id and index in has_id))
+        yield from (index for index in others if index not in taken and not (had_id and index in has_id))
 
     for row in missing:
-        if (index := next((each for each in candidates(row) if each not in taken), None)) is not None:
+        if (index := next(candidates(row), None)) is not None:
             row.index, row.item_id, row.cells_changed = index, ids[index], True
             taken.add(index)
 

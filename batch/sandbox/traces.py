@@ -70,7 +70,8 @@ def standing(edits: Sequence[Edit], workspace: str, now: File | None, stored: Ca
         if version != at:
             if next_place != place:  # Another folder has only the edits that it shows.
                 at, live = first, 0
-            live = known[version] if version in known else judge.after_change(at, version, live, position)
+            then = known[version] if version in known else judge.after_change(at, version, live, position)
+            live = judge.as_last_made(then, then & ~live, position)
             known[version] = live
         if position < len(edits):
             edit, place = edits[position], next_place
@@ -137,6 +138,18 @@ class _Judge:
                 flipped |= bits
                 change.use_up(difference)
         return live ^ flipped
+
+    def as_last_made(self, live: int, returned: int, count: int) -> int:
+        """An edit that comes back counts as the latest that made the same change, as a row that ran again has."""
+        edits = self._edits[:count]
+        for old in (at for at in range(count) if returned >> at & 1):
+            if made := self._difference(edits[old].before.digest, edits[old].after.digest):
+                for new in range(count - 1, old, -1):
+                    is_free = not live >> new & 1 and not edits[new].undoes
+                    if is_free and self._difference(edits[new].before.digest, edits[new].after.digest) == made:
+                        live ^= 1 << old | 1 << new
+                        break
+        return live
 
     def _difference_of(self, before: str, after: str) -> _Difference | None:
         old, new = self._lines(before), self._lines(after)

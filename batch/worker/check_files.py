@@ -14,6 +14,7 @@ from batch.job.programs import Started, is_interpreter
 from batch.sandbox.changes import load
 from batch.sandbox.environment import sandbox_env
 from batch.sandbox.policy import OwnFile
+from batch.sandbox.sight import Sight
 from batch.sandbox.tree import Tree
 from batch.sandbox.view import in_packages
 
@@ -92,8 +93,10 @@ def _is_installed(path: str) -> bool:
 
 def _may_open(path: str, job: Job) -> bool:
     """A check that a model wrote gets no file that a worker could not open."""
+    root = str(job.workspace)
     try:
-        return not job.delegated or bool(Tree(str(job.workspace)).resolve(path))
+        sight = Sight(root, map(str, job.options.reveal), job.denied)
+        return not job.delegated or bool(Tree(root, sight=sight).resolve(path))
     except ToolError:
         return False
 
