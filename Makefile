@@ -27,7 +27,7 @@ bench: $(READY) .venv-peers/.ready
 
 # schemas/ and docs/options.md follow from the models.
 generate: $(READY)
-	$(BIN)/python -m tests.generated
+	$(BIN)/python -m tests.support.generated
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'

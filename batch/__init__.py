@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 
 if TYPE_CHECKING:
     from batch.api import aspawn_agents_on_csv, spawn_agents_on_csv
-    from batch.run.summary import Summary
+    from batch.journal.summary import Summary
 
 __all__ = ["Refused", "Summary", "aspawn_agents_on_csv", "spawn_agents_on_csv"]
 

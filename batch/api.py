@@ -9,13 +9,13 @@ from typing import Any
 import uvloop
 from pydantic import BaseModel
 
-from batch.errors import ExitCode
+from batch.core.errors import ExitCode
+from batch.core.events import Observer
+from batch.core.stop import Stop, StopSignal
 from batch.job.job import Job, resolve
-from batch.run.halt import Halt, Stop
+from batch.journal.journal import Journal
+from batch.journal.summary import Summary
 from batch.run.job import run_job
-from batch.run.journal import Journal
-from batch.run.observer import Observer
-from batch.run.summary import Summary
 
 
 class _Logged(Observer):
@@ -35,12 +35,12 @@ def spawn_agents_on_csv(csv_path: Any = None, **options: Any) -> Summary:
     Raises `Refused` if the job cannot start. Failed rows and early stops are in the summary, not exceptions.
     On KeyboardInterrupt it writes the table first.
     """
-    halt = Halt()
-    running = _start(_job(csv_path, options), _Logged(), halt)
+    stop_signal = StopSignal()
+    running = _start(_job(csv_path, options), _Logged(), stop_signal)
     try:
         return running.result()
     except KeyboardInterrupt:
-        halt.request(Stop("interrupted", ExitCode.SIGINT, grace=0, cancelled=True))
+        stop_signal.request(Stop("interrupted", ExitCode.SIGINT, grace=0, cancelled=True))
         running.exception()
         raise
 
@@ -51,12 +51,12 @@ async def aspawn_agents_on_csv(csv_path: Any = None, **options: Any) -> Summary:
 
 
 async def run_aside(job: Job, observer: Observer) -> Summary:
-    halt = Halt()
-    running = asyncio.wrap_future(_start(job, observer, halt))
+    stop_signal = StopSignal()
+    running = asyncio.wrap_future(_start(job, observer, stop_signal))
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        halt.request(Stop("cancelled by the caller", grace=0, cancelled=True))
+        stop_signal.request(Stop("cancelled by the caller", grace=0, cancelled=True))
         await asyncio.wait([running])
         raise
 
@@ -68,9 +68,9 @@ def _job(csv_path: Any, options: dict[str, Any]) -> Job:
     return resolve({"csv_path": csv_path, **options}, "spawn_agents_on_csv()")
 
 
-def _start(job: Job, observer: Observer, halt: Halt) -> Future[Summary]:
+def _start(job: Job, observer: Observer, stop_signal: StopSignal) -> Future[Summary]:
     """On a thread and a loop of its own, so it neither blocks the caller's loop nor minds that there is one."""
     pool = ThreadPoolExecutor(1, "spawn-agents")
-    running = pool.submit(lambda: uvloop.run(run_job(job, observer, halt)))
+    running = pool.submit(lambda: uvloop.run(run_job(job, observer, stop_signal)))
     pool.shutdown(wait=False)
     return running

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from batch.api import run_aside
-from batch.errors import ErrorKind, ExitCode, Refused, RowFailed, ToolError
+from batch.config.roles import AUTO
+from batch.core.errors import ErrorKind, ExitCode, Refused, RowFailed, ToolError
+from batch.core.events import Observer
+from batch.core.messages import Json, ToolSpec, Totals
+from batch.core.stop import StopSignal
+from batch.core.text import ascii_json, compact_json, keep_ends
 from batch.job.delegated import TOOL, arguments_schema, delegated_job
 from batch.job.job import Job, resolve
-from batch.job.roles import AUTO
-from batch.llm.messages import Json, Spend, ToolSpec
+from batch.job.spec import TaskSpec
+from batch.journal.journal import open_journal
+from batch.journal.summary import Summary
 from batch.run.approvals import Question
-from batch.run.halt import Halt
 from batch.run.job import run_job
-from batch.run.journal import open_journal
-from batch.run.observer import Observer
-from batch.run.summary import Summary
-from batch.text import ascii_json, compact_json, keep_ends
-from batch.worker.agent import Agent
-from batch.worker.brief import Brief
-from batch.worker.tool import Tool, typed
+from batch.worker.agent.loop import Agent
+from batch.worker.tools.base import Tool, typed
 
 _OPENING = (
     "You answer a user's request, and nobody can answer questions. Give independent parts to subagents with "
@@ -36,7 +36,9 @@ _RESULTS = """SELECT rows.item_id, rows.status, coalesce(nullif(result_json, '')
               FROM rows LEFT JOIN attempts ON id = attempt WHERE selected ORDER BY idx"""
 
 
-async def ask(prompt: str, flags: Mapping[str, Any], observer: Observer, halt: Halt) -> tuple[Summary, str | None]:
+async def ask(
+    prompt: str, flags: Mapping[str, Any], observer: Observer, stop_signal: StopSignal
+) -> tuple[Summary, str | None]:
     """Gives the summary, and the answer if there is one."""
     if not prompt.strip():
         raise Refused("The prompt is empty. Say what you want, in quotes.")
@@ -48,7 +50,7 @@ async def ask(prompt: str, flags: Mapping[str, Any], observer: Observer, halt: H
         job = resolve({**flags, "csv_path": table, "instruction": "{prompt}", "output_csv_path": output}, depth=0)
         jobs = _Jobs({**flags, "output_csv_path": None}, Path(scratch), observer)
 
-        class Parent(Brief):
+        class Parent(TaskSpec):
             opening, depth, is_ask = _OPENING, 0, True
 
             def own_tools(self, job: Job) -> list[Tool]:
@@ -57,7 +59,7 @@ async def ask(prompt: str, flags: Mapping[str, Any], observer: Observer, halt: H
             def task(self, cells: Sequence[str]) -> str:
                 return cells[0]
 
-        summary = await run_job(job, observer, halt, briefing=Parent)
+        summary = await run_job(job, observer, stop_signal, briefing=Parent)
         with open_journal(job.output) as journal:
             _, status, result = journal.db.execute(_RESULTS).fetchone()
         return summary, json.loads(result)["answer"] if status == "completed" else None
@@ -96,14 +98,14 @@ class _Jobs(Observer):
         try:
             job = self._job(arguments, budget.left())
             self.say(f"Running a job on {', '.join(job.options.glob) or job.sources[0].name}.")
-            with parent.seat.clock.paused():  # Its rows have deadlines of their own.
+            with parent.slot.deadline.paused():  # Its rows have deadlines of their own.
                 summary = await run_aside(job, self)
         except Refused as error:
             raise ToolError(str(error)) from None
         if parent.desk.reopen:
             parent.desk.workspace = await parent.desk.reopen()
         for spend in (budget.spent, parent.desk.spend):
-            spend.include(Spend(summary.input_tokens, summary.output_tokens, summary.cost_usd))
+            spend.include(Totals(summary.input_tokens, summary.output_tokens, summary.cost_usd))
         if summary.exit_code == ExitCode.APPROVAL_NEEDED:
             raise _unapproved(summary)
         return summary.model_dump_json() + ("" if job.options.dry_run else _results(job.output))

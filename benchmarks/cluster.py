@@ -6,9 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.cluster import Network, up, why_not
 from tests.conftest import COMMAND, read_csv, repository, write
-from tests.scripted import Server, report_output, run, steps
+from tests.support.cluster import Network, up, why_not
+from tests.support.scripted import Server, report_output, run, steps
 
 ROWS, SLOTS, SECONDS, FILES, TARGET = 96, 4, 3, 200, 1.8
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.conftest import COMMAND, read_csv, until, write
-from tests.scripted import Server, run
+from tests.support.scripted import Server, run
 
 ROWS, REPEATS = 16, 5
 

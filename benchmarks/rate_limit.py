@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.limiters import LIMITERS, TELLS
-from tests.scripted import Server, Turn, echo, error
+from tests.support.limiters import LIMITERS, TELLS
+from tests.support.scripted import Server, Turn, echo, error
 
 ROWS, SLOTS, REPLY, LIMIT = 600, 64, 0.2, 50
 IDEAL = (ROWS - LIMIT) / LIMIT + REPLY

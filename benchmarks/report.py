@@ -10,9 +10,9 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from tests.browser import chromium
 from tests.conftest import COMMAND, ROOT, write
-from tests.scripted import Server, call, report, say, steps
+from tests.support.browser import chromium
+from tests.support.scripted import Server, call, report, say, steps
 
 ROWS, TARGET = 10_000, 2
 FIELDS = ["--field", "risk:low|medium|high", "--field", "findings:list(file,line:int,text)"]

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import orjson
 import uvloop
 
-from tests.scripted import call, reply_body, report
+from tests.support.scripted import call, reply_body, report
 
 _ROW = re.compile(rb"Label row (\d+)")
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")

@@ -13,7 +13,7 @@ import termios
 import time
 from pathlib import Path
 
-from tests.scripted import Server, echo, error
+from tests.support.scripted import Server, echo, error
 
 ROWS, REPEATS = 100_000, 5
 COMMAND = [sys.executable, "-m", "batch"]

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.conftest import COMMAND, git, read_csv, write
-from tests.scripted import Server, call, edit, report, run, steps
+from tests.support.scripted import Server, call, edit, report, run, steps
 
 ROWS, FILES = 30, 20_000
 

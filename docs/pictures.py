@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 
-from batch.views.watch.app import Watch
-from tests.browser import chromium
+from batch.views.watch.app import WatchApp
 from tests.conftest import COMMAND, KEY, until
-from tests.sample_workers import auditor, make_sample
-from tests.scripted import Server, say
+from tests.support.browser import chromium
+from tests.support.sample_workers import auditor, make_sample
+from tests.support.scripted import Server, say
 
 HERE = Path(__file__).resolve().parent
 FLAGS = ["-q", "-j", "2", "--summarize", "What must not be merged?", "--fail-if", "\"result.risk\" = 'high'"]
@@ -51,7 +51,7 @@ def model(held, go_on):
 
 
 async def watch_svg(output):
-    app = Watch(output)
+    app = WatchApp(output)
     async with app.run_test(size=(110, 32)) as pilot:
         await pilot.pause(2)
         await pilot.press("down", "down")

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from batch import spawn_agents_on_csv
 from batch.config import places
-from tests.scripted import Server
+from tests.support.scripted import Server
 
 ROOT = Path(__file__).parent.parent
 KEY = "sk-test-0123456789abcdefghij"

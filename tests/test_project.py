@@ -15,7 +15,7 @@ import typer
 
 from batch.cli.app import app
 from tests.conftest import ROOT, cli, git
-from tests.generated import generated
+from tests.support.generated import generated
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

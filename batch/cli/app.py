@@ -11,10 +11,10 @@ from batch.cli import edits, reading, run, steering
 from batch.cli.agents import agents
 from batch.cli.ask import ask
 from batch.cli.doctor import doctor
-from batch.cli.help import Command, Group
+from batch.cli.help import Group, GroupedCommand
 from batch.cli.mcp import mcp
 from batch.cli.watch import watch
-from batch.errors import ExitCode, Refused
+from batch.core.errors import ExitCode, Refused
 from batch.views import terminal
 
 RUN, LOOK, EDITS, STEER, SET_UP = "Run", "Look at a job", "Edits", "Steer a running job", "Set up"
@@ -54,7 +54,7 @@ def _top(
 
 
 def _add(topic: str, command: Callable[..., None], examples: str = "") -> None:
-    app.command(cls=Command, rich_help_panel=topic, epilog=examples)(command)
+    app.command(cls=GroupedCommand, rich_help_panel=topic, epilog=examples)(command)
 
 
 _add(RUN, run.run, run.EXAMPLES)

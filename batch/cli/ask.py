@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from batch.cli.flags import with_job_flags
-from batch.job.options import LIMITS, MODEL, WORKERS, Options, flag_of
+from batch.config.options import LIMITS, MODEL, WORKERS, Options, flag_of
 from batch.views import terminal
 
 _FOR_MANY_ROWS = ("retries", "max_failures", "apply")
@@ -29,12 +29,12 @@ def ask(
 
     from batch import ask as asking
     from batch.cli.signals import stop_on_signals
-    from batch.run.halt import Halt
+    from batch.core.stop import StopSignal
     from batch.views.console import AskConsole
 
-    stop_on_signals(halt := Halt(), gentle_first=False)
+    stop_on_signals(stop_signal := StopSignal(), gentle_first=False)
     console = AskConsole(quiet=quiet, events_path=None, stdout_taken=True)
-    summary, answer = uvloop.run(asking.ask(prompt, flags, console, halt))
+    summary, answer = uvloop.run(asking.ask(prompt, flags, console, stop_signal))
     console.finished(summary)
     if as_json:
         terminal.show_json({"answer": answer, **summary.model_dump()})

@@ -21,8 +21,8 @@ def doctor(as_json: AsJson = False, **flags: Any) -> None:
     """Check the configuration, the key, the endpoint, tool calling and the sandbox."""
     import uvloop
 
+    from batch.core.events import Observer
     from batch.run.doctor import examine
-    from batch.run.observer import Observer
 
     class Notices(Observer):
         def say(self, text: str) -> None:

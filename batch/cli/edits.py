@@ -6,8 +6,8 @@ import typer
 
 from batch.cli.arguments import Output
 from batch.cli.completion import item_ids
-from batch.errors import ExitCode
-from batch.text import count, one_line
+from batch.core.errors import ExitCode
+from batch.core.text import count, one_line
 from batch.views import terminal
 
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from batch.errors import Refused
-from batch.job.options import Options, as_flag, flag_of
+from batch.config.options import Options, as_flag, flag_of
+from batch.core.errors import Refused
 
 Command = Callable[..., None]
 # A second one may be meant as more of the same, so it must not replace the first in silence.

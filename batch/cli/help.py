@@ -6,13 +6,13 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-from batch.job.options import INPUT, LIMITS, MODEL, OUTPUT, TASK
+from batch.config.options import INPUT, LIMITS, MODEL, OUTPUT, TASK
 
 _FIRST_TOPICS = ("Arguments", TASK, INPUT, OUTPUT, MODEL, LIMITS)
 _NARROW = 60
 
 
-class Command(TyperCommand):
+class GroupedCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         topics: dict[str, list[tuple[str, str]]] = {topic: [] for topic in _FIRST_TOPICS}
         for parameter in self.get_params(ctx):

@@ -13,8 +13,8 @@ from batch.views import terminal
 
 def status(output: Output, as_json: AsJson = False) -> None:
     """Counts, spend, running rows and failures by cause."""
-    from batch.run.journal import open_journal
-    from batch.run.status import read_status
+    from batch.journal.journal import open_journal
+    from batch.journal.status import read_status
     from batch.views.words import status_text
 
     with open_journal(output) as journal:
@@ -29,8 +29,8 @@ def show(
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Keep printing until the row ends.")] = False,
 ) -> None:
     """One row: its prompt, turns, tool calls, diff and attempts."""
-    from batch.run.journal import open_journal
-    from batch.run.status import read_row
+    from batch.journal.journal import open_journal
+    from batch.journal.status import read_row
     from batch.views.follow import print_as_it_comes
     from batch.views.transcript import row_text
 
@@ -48,8 +48,8 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace a file that this job did not write.")] = False,
 ) -> None:
     """Write the table as it stands, or a report: .html, .md or .xml."""
+    from batch.journal.journal import open_journal
     from batch.run import outputs
-    from batch.run.journal import open_journal
 
     dest = Path(os.path.realpath(dest))
     with open_journal(output) as journal:

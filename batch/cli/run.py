@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from batch.cli.flags import with_job_flags
-from batch.job.options import OUTPUT
+from batch.config.options import OUTPUT
 from batch.views import terminal
 
 EXAMPLES = """
@@ -44,15 +44,15 @@ def run(
     import uvloop
 
     from batch.cli.signals import stop_on_signals
+    from batch.core.stop import StopSignal
     from batch.job.job import resolve
-    from batch.run.halt import Halt
     from batch.run.job import run_job
     from batch.views.console import Console
 
-    stop_on_signals(halt := Halt())
+    stop_on_signals(stop_signal := StopSignal())
     job = resolve({"csv_path": csv_path, **flags})
     console = Console(quiet=quiet, events_path=events, stdout_taken=as_json)
-    summary = uvloop.run(run_job(job, console, halt))
+    summary = uvloop.run(run_job(job, console, stop_signal))
     console.finished(summary)
     if as_json:
         terminal.write(sys.stdout, terminal.as_json(summary.model_dump(), indent=None if events else 2))

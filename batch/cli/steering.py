@@ -10,7 +10,7 @@ from batch.cli.arguments import ItemId, Output
 from batch.views import terminal
 
 if TYPE_CHECKING:
-    from batch.run.journal import Journal
+    from batch.journal.journal import Journal
 
 
 def send(
@@ -20,7 +20,7 @@ def send(
     interrupt: Annotated[bool, typer.Option("--interrupt", help="Cut the worker's current step short.")] = False,
 ) -> None:
     """Give a running worker a message."""
-    from batch.run import steering
+    from batch.journal import steering
 
     _on(output, lambda journal: steering.send(journal, item_id, text, interrupt=interrupt))
 
@@ -30,7 +30,7 @@ def stop(
     item_id: Annotated[str | None, typer.Argument(metavar="ITEM_ID", help="Leave out to stop the job.")] = None,
 ) -> None:
     """Stop one row, which fails, or the job, whose running rows stay pending."""
-    from batch.run import steering
+    from batch.journal import steering
 
     _on(output, lambda journal: steering.stop(journal, item_id))
 
@@ -41,20 +41,20 @@ def approve(
     always: Annotated[bool, typer.Option("--always", help="Also approve the like for the rest of the run.")] = False,
 ) -> None:
     """Approve what a row is waiting to do."""
-    from batch.run import steering
+    from batch.journal import steering
 
     _on(output, lambda journal: steering.answer_approval(journal, item_id, "always" if always else "yes"))
 
 
 def deny(output: Output, item_id: ItemId) -> None:
     """Refuse what a row is waiting to do. Its worker is told, and goes on."""
-    from batch.run import steering
+    from batch.journal import steering
 
     _on(output, lambda journal: steering.answer_approval(journal, item_id, "no"))
 
 
 def _on(output: Path, act: Callable[["Journal"], str]) -> None:
-    from batch.run.journal import open_journal
+    from batch.journal.journal import open_journal
 
     with open_journal(output) as journal:
         terminal.tell(act(journal))

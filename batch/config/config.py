@@ -9,15 +9,15 @@ from pathlib import Path
 
 from batch.config.guidance import Skill, find_skills
 from batch.config.keys import ConfigFile, EnvPolicy, Table, checked
+from batch.config.layers import Layer, read_toml
+from batch.config.options import Options
 from batch.config.places import NOT_TRUSTED, Place, own_places, project_places
 from batch.config.requirements import Requirements, read_requirements
 from batch.config.role_files import find_roles
+from batch.config.roles import RoleDefinition
 from batch.config.rules import Rule, read_rules
 from batch.config.source import NO_HOOKS, Source, is_off, last, merged, source_of
-from batch.errors import Refused, suggest
-from batch.job.layers import Layer, read_toml
-from batch.job.options import Options
-from batch.job.roles import RoleDefinition
+from batch.core.errors import Refused, suggest
 
 
 @dataclass(frozen=True)

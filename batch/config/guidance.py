@@ -10,9 +10,9 @@ from batch.config.keys import Skills
 from batch.config.markdown import read_markdown
 from batch.config.places import Place, real
 from batch.config.source import Source, setting
-from batch.errors import Refused
-from batch.sandbox.sight import Sight
-from batch.text import digest, one_line, read_text
+from batch.core.errors import Refused
+from batch.core.text import digest, one_line, read_text
+from batch.workspace.secrets.sight import Sight
 
 _DOC_BYTES = 32 * 1024
 _MOST_SKILL_FILES = 200

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
-from batch.errors import Refused
-from batch.job.options import TOOL_SETS, SandboxMode, Words
+from batch.config.options import TOOL_SETS, SandboxMode, Words
+from batch.core.errors import Refused
 
 Table = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)

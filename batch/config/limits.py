@@ -6,13 +6,13 @@ from functools import reduce
 from pathlib import Path
 
 from batch.config.config import Config
+from batch.config.layers import Layer
+from batch.config.options import Options, as_flag
 from batch.config.permissions import BUILT_IN, Profile, Tables, read_profile, uses_network
 from batch.config.requirements import Requirements
+from batch.config.roles import RoleDefinition
 from batch.config.source import Source, last, merged, setting
-from batch.errors import Refused
-from batch.job.layers import Layer
-from batch.job.options import Options, as_flag
-from batch.job.roles import RoleDefinition
+from batch.core.errors import Refused
 
 
 def denied_paths(config: Config, role: RoleDefinition | None) -> list[str]:

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from batch.errors import Refused
-from batch.text import read_text
+from batch.core.errors import Refused
+from batch.core.text import read_text
 
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _ENTRY = re.compile(r"^(?=[A-Za-z][\w-]*:(?:\s|$))", re.MULTILINE)

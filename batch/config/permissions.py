@@ -11,9 +11,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from batch.config.keys import Keys, Table, checked
+from batch.config.options import Options
 from batch.config.source import merged
-from batch.errors import Refused, suggest
-from batch.job.options import Options
+from batch.core.errors import Refused, suggest
 
 Access = Annotated[Literal["read", "write", "deny"], BeforeValidator(lambda word: "deny" if word == "none" else word)]
 Tables = dict[str, Table]

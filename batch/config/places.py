@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batch.config.keys import Project
-from batch.errors import Refused
+from batch.core.errors import Refused
 
 SYSTEM = Path("/etc/codex")
 NOT_TRUSTED = "the project is not trusted (--trust allows it)"

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import reduce
 
 from batch.config.keys import Provider, Table, checked
+from batch.config.options import Options
 from batch.config.source import Source, last, merged, setting
-from batch.errors import Refused, suggest
-from batch.job.options import Options
+from batch.core.errors import Refused, suggest
 from batch.llm.endpoint import Endpoint, choose_endpoint, same_server
 from batch.llm.local import is_local
 

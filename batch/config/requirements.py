@@ -10,14 +10,14 @@ from typing import Literal
 from pydantic import AliasChoices, ConfigDict, Field
 
 from batch.config.keys import ConfigFile, Keys, Table, checked
+from batch.config.layers import read_toml
+from batch.config.mcp_server import McpServer
+from batch.config.options import Options, Words
 from batch.config.permissions import Tables, denial, runs_commands, uses_network
 from batch.config.places import Place
 from batch.config.rules import Rule
 from batch.config.source import Source, source_of
-from batch.errors import Refused
-from batch.job.layers import read_toml
-from batch.job.mcp_server import McpServer
-from batch.job.options import Options, Words
+from batch.core.errors import Refused
 
 
 class _Word(Keys):

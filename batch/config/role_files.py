@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from batch.config.keys import Declaration, RoleFile, checked
+from batch.config.layers import read_toml
 from batch.config.markdown import read_markdown
 from batch.config.places import NOT_TRUSTED, Place, real
+from batch.config.roles import BUILT_IN, RoleDefinition
 from batch.config.source import Source, source_of
-from batch.errors import Refused
-from batch.job.layers import read_toml
-from batch.job.roles import BUILT_IN, RoleDefinition
-from batch.text import read_text
+from batch.core.errors import Refused
+from batch.core.text import read_text
 
 _TOOL_SETS = ("none", "files", "all")
 

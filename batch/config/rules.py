@@ -14,9 +14,9 @@ from typing import Literal
 from pydantic import Field
 
 from batch.config.keys import Keys, checked
-from batch.errors import Refused
-from batch.job.options import Words
-from batch.text import read_text
+from batch.config.options import Words
+from batch.core.errors import Refused
+from batch.core.text import read_text
 
 Decision = Literal["allow", "prompt", "forbidden"]
 

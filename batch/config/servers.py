@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from batch.config.keys import checked
+from batch.config.mcp_server import McpServer
 from batch.config.places import NOT_TRUSTED
 from batch.config.requirements import Requirements
 from batch.config.source import Source, merged
-from batch.errors import Refused, suggest
-from batch.job.mcp_server import McpServer
+from batch.core.errors import Refused, suggest
 
 
 def servers_of(

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from batch.config.keys import ConfigFile, RoleFile, Table
+from batch.config.layers import Layer
 from batch.config.places import NOT_TRUSTED, Place
-from batch.job.layers import Layer
 from batch.llm.local import is_local
 
 NO_HOOKS = "hooks are not run, so none can stop a worker"

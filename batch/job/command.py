@@ -5,9 +5,10 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from batch.errors import ErrorKind, Refused, RowFailed
+from batch.core.errors import ErrorKind, Refused, RowFailed
 from batch.job.programs import SHELLS, UNKNOWN, started_by
-from batch.job.template import Template, find_column
+from batch.job.template import Template
+from batch.table.columns import find_column
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _LONGEST_VARIABLE, _ALL_VARIABLES = 32_000, 100_000

@@ -7,14 +7,14 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from batch.errors import Refused, suggest
+from batch.config.layers import STDIN, Layer, layer
+from batch.config.options import MODES, TOOL_SETS, Options, SandboxMode, as_flag
+from batch.config.roles import one_role
+from batch.core.errors import Refused, suggest
 from batch.job.job import Job, Role, resolve
-from batch.job.layers import STDIN, Layer, layer
-from batch.job.options import MODES, TOOL_SETS, Options, SandboxMode, as_flag
-from batch.job.roles import one_role
 from batch.llm.local import is_local
-from batch.sandbox.sight import SECRET, Sight
-from batch.sandbox.tree import Tree
+from batch.workspace.secrets.sight import SECRET, Sight
+from batch.workspace.tree import Tree
 
 TOOL = "spawn_agents_on_csv"
 DELEGATED = (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from batch.errors import Refused, suggest
+from batch.core.errors import Refused, suggest
 
 _TYPES = {"text": "string", "str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 

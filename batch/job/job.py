@@ -10,21 +10,21 @@ from typing import Any
 
 from batch.config.config import Config, environment, read_config
 from batch.config.guidance import Guidance, agents_md, enabled, skill_guidance
+from batch.config.layers import STDIN, Layer, job_file_layer, layer, merge
 from batch.config.limits import check_limits, denied_paths, ignored_grants, within_profile
+from batch.config.mcp_server import McpServer
+from batch.config.options import Options
 from batch.config.places import NOT_TRUSTED, real
 from batch.config.providers import endpoint_of, with_key_from
+from batch.config.roles import RoleDefinition, one_role
 from batch.config.rules import Rule
 from batch.config.servers import servers_of
 from batch.config.source import last, setting
-from batch.errors import Refused, suggest
-from batch.job.layers import STDIN, Layer, job_file_layer, layer, merge
-from batch.job.mcp_server import McpServer
-from batch.job.options import Options
-from batch.job.roles import RoleDefinition, one_role
+from batch.core.errors import Refused, suggest
+from batch.core.text import read_text
 from batch.job.schema import Schema, result_schema
 from batch.llm.endpoint import Endpoint
-from batch.sandbox.sight import is_denied
-from batch.text import read_text
+from batch.workspace.secrets.sight import is_denied
 
 
 @dataclass(frozen=True)

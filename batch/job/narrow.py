@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from batch.config.options import MODES, TOOL_SETS
 from batch.job.job import Job, Role
-from batch.job.options import MODES, TOOL_SETS
 
 
 def chosen_role(job: Job, name: str, chooser: Role) -> Role:

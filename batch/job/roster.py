@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from batch.config.guidance import enabled
-from batch.errors import Refused
+from batch.config.roles import RoleDefinition
+from batch.core.errors import Refused
 from batch.job.job import Job, resolve
-from batch.job.roles import RoleDefinition
 
 # Resolving a job reads no input and writes no output.
 _JOB = {"glob": "*", "output_csv_path": "roles.csv", "instruction": "None."}
@@ -16,7 +16,7 @@ _LIMITS = {"max_concurrency", "max_runtime_seconds", "max_turns"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class RoleSummary:
     name: str
     description: str
     source: str
@@ -26,7 +26,7 @@ class Entry:
     problem: str | None
 
 
-def roster(flags: Mapping[str, Any], name: str | None = None) -> tuple[list[Entry], list[str]]:
+def roster(flags: Mapping[str, Any], name: str | None = None) -> tuple[list[RoleSummary], list[str]]:
     """All roles or the one named, and the notices."""
     job = resolve({**_JOB, **flags})
     if name is None:
@@ -37,12 +37,12 @@ def roster(flags: Mapping[str, Any], name: str | None = None) -> tuple[list[Entr
     return [entry], job.notices
 
 
-def _entry(job: Job, definition: RoleDefinition) -> Entry:
+def _entry(job: Job, definition: RoleDefinition) -> RoleSummary:
     about = (definition.name, definition.description, definition.source, definition.nicknames, definition.instructions)
     try:
         role = replace(job, options=job.options.model_copy(update={"agent": definition.name})).role(definition.name)
     except Refused as error:
-        return Entry(*about, {}, str(error))
+        return RoleSummary(*about, {}, str(error))
     settings = role.options.model_dump(include=_SHOWN) | role.options.model_dump(include=_LIMITS)
     settings |= {
         "endpoint": str(role.endpoint),
@@ -50,4 +50,4 @@ def _entry(job: Job, definition: RoleDefinition) -> Entry:
         "mcp_servers": [server.name for server in role.mcp_servers],
         "skills": [skill.name for skill in enabled(job.config.skills, job.config.sources_with(definition))],
     }
-    return Entry(*about, settings, None)
+    return RoleSummary(*about, settings, None)

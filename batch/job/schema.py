@@ -8,11 +8,11 @@ from typing import Any
 
 import jsonschema_rs
 
-from batch.errors import Refused
+from batch.config.options import Options
+from batch.core.errors import Refused
+from batch.core.text import one_line, read_text
 from batch.job.fields import schema_of_fields
-from batch.job.options import Options
 from batch.llm.replies import decode
-from batch.text import one_line, read_text
 
 
 class Schema:

@@ -4,27 +4,11 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from batch.errors import Refused, suggest
+from batch.table.columns import find_column, no_such_column
 
 _BRACES = re.compile(r"\{\{([^{}\n]+)\}\}|\{([^{}\n]+)\}")
 # What someone could have meant as a column. Anything else in braces is JSON, code or a regex count.
 _NAME = re.compile(r" *[^\W\d][\w .\-/#]*")
-
-
-def find_column(name: str, columns: Sequence[str]) -> int | None:
-    """An exact match, else the one column that matches ignoring case and outer spaces."""
-    if name in columns:
-        return columns.index(name)
-    close = [index for index, column in enumerate(columns) if column.strip().casefold() == name.strip().casefold()]
-    if len(close) > 1:
-        choices = " or ".join(repr(columns[index]) for index in close)
-        raise Refused(f"{name!r} could be the column {choices}. Write it exactly as in the header.")
-    return close[0] if close else None
-
-
-def no_such_column(what: str, name: str, columns: Sequence[str], advice: str = "") -> Refused:
-    listed = ", ".join(columns[:20]) + (", ..." if len(columns) > 20 else "")
-    return Refused(f"{what} is not a column.{suggest(name.strip(), columns)} The columns are: {listed}.{advice}")
 
 
 class Template:

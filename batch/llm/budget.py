@@ -2,10 +2,10 @@
 
 import asyncio
 
-from batch.errors import JobStopped
-from batch.llm.messages import Spend
-from batch.seat import Seat
-from batch.text import dollars
+from batch.core.errors import JobStopped
+from batch.core.messages import Totals
+from batch.core.slot import Slot
+from batch.core.text import dollars
 
 
 class BudgetSpent(JobStopped):
@@ -14,7 +14,7 @@ class BudgetSpent(JobStopped):
 
 class Budget:
     def __init__(self, max_cost: float | None, max_tokens: int | None) -> None:
-        self.spent = Spend()
+        self.spent = Totals()
         self.max_cost, self._max_tokens = max_cost, max_tokens
         self._under_way = 0
         self._settled = asyncio.Event()
@@ -24,12 +24,12 @@ class Budget:
         """No further request starts."""
         self._closed = self._closed or reason
 
-    async def reserve(self, seat: Seat) -> None:
+    async def reserve(self, slot: Slot) -> None:
         """Waits while the requests under way are likely to use up what is left."""
         self.check()
         while self._share_used() * (1 + self._under_way / (self.spent.requests or 1)) >= 1:
             self._settled.clear()
-            with seat.clock.paused():
+            with slot.deadline.paused():
                 await self._settled.wait()
             self.check()
         self._under_way += 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 from batch.llm.local import is_local
 
 OPENAI_URL = "https://api.openai.com/v1"

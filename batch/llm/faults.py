@@ -7,10 +7,10 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
-from batch.text import one_line
+from batch.core.text import one_line
 
 
-class Action(Enum):
+class Remedy(Enum):
     WAIT = auto()
     RETRY = auto()
     SHORTEN = auto()
@@ -19,9 +19,9 @@ class Action(Enum):
 
 
 class Fault(Exception):
-    def __init__(self, action: Action, message: str, status: int = 0) -> None:
+    def __init__(self, remedy: Remedy, message: str, status: int = 0) -> None:
         super().__init__(message)
-        self.action = action
+        self.remedy = remedy
         self.message = message
         self.status = status  # 0: no HTTP reply came.
 
@@ -74,14 +74,14 @@ def _meant(status: int, codes: str, text: str) -> int:
     return next((s for code, s in _ABOUT_THE_JOB if code.search(codes)), status)
 
 
-def _action(status: int, codes: str, text: str) -> Action:
+def _action(status: int, codes: str, text: str) -> Remedy:
     if status == 429:
-        return Action.FAIL_ROW if _TOO_LARGE.search(text) else Action.WAIT
+        return Remedy.FAIL_ROW if _TOO_LARGE.search(text) else Remedy.WAIT
     if status in (401, 402, 403, 404, 405, 407) or status < 400:
-        return Action.STOP_JOB
+        return Remedy.STOP_JOB
     if _OVERFLOW.search(f"{codes} {text}"):
-        return Action.SHORTEN
-    return Action.RETRY if status in (408, 409) or status >= 500 else Action.FAIL_ROW
+        return Remedy.SHORTEN
+    return Remedy.RETRY if status in (408, 409) or status >= 500 else Remedy.FAIL_ROW
 
 
 def _error_object(body: Any) -> Mapping[str, Any]:

@@ -10,9 +10,9 @@ import openai
 from pyreqwest.client import ClientBuilder
 from pyreqwest.exceptions import BuilderError, DetailedPyreqwestError, PyreqwestError
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 from batch.llm.endpoint import Endpoint
-from batch.llm.faults import Action, Fault
+from batch.llm.faults import Fault, Remedy
 
 
 class _Sdk(openai.AsyncOpenAI):
@@ -99,7 +99,7 @@ class Http:
         except openai.APIStatusError as error:
             return error.status_code, dict(error.response.headers.items()), await error.response.aread()
         except openai.APIConnectionError as error:
-            raise Fault(Action.RETRY, f"connection failed: {error.__cause__}") from None
+            raise Fault(Remedy.RETRY, f"connection failed: {error.__cause__}") from None
         assert isinstance(response.stream, _Body)
         return response.status_code, dict(response.headers.items()), response.stream.data
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from batch.errors import ErrorKind, RowFailed
-from batch.llm.faults import Action, Fault
-from batch.llm.messages import Reply, Spend, Turn
+from batch.core.errors import ErrorKind, RowFailed
+from batch.core.messages import Reply, Totals, Turn
+from batch.core.slot import Slot
+from batch.llm.faults import Fault, Remedy
 from batch.llm.prices import Prices
 from batch.llm.request import Encoder, Prefix
 from batch.llm.server import Server
-from batch.seat import Seat
 
 
 class ContextFull(RowFailed):
@@ -22,11 +22,11 @@ class Model:
         self._flex = prefix.service_tier == "flex"
         self._lanes = lanes  # One cache key serves about 15 requests a minute, so rows are spread over several.
 
-    async def reply(self, history: Sequence[Turn], seat: Seat, spend: Spend) -> Reply:
+    async def reply(self, history: Sequence[Turn], slot: Slot, spend: Totals) -> Reply:
         budget = self.budget
-        await budget.reserve(seat)
+        await budget.reserve(slot)
         try:
-            reply = await self._ask(history, seat)
+            reply = await self._ask(history, slot)
             cost = self._prices.cost(reply.usage, reply.service_tier)
             budget.spent.add(reply.usage, cost)
             spend.add(reply.usage, cost)
@@ -34,13 +34,13 @@ class Model:
         finally:
             budget.release()
 
-    async def _ask(self, history: Sequence[Turn], seat: Seat) -> Reply:
+    async def _ask(self, history: Sequence[Turn], slot: Slot) -> Reply:
         first = encoder = self._encoder
         while True:
             try:
-                reply = await self._server.ask(encoder.encode(history, seat.rank % self._lanes), seat, flex=self._flex)
+                reply = await self._server.ask(encoder.encode(history, slot.rank % self._lanes), slot, flex=self._flex)
             except Fault as fault:
-                if fault.action is Action.SHORTEN:
+                if fault.remedy is Remedy.SHORTEN:
                     raise ContextFull(ErrorKind.API_ERROR, fault.message) from None
                 leaner = encoder.without_fields_named_in(fault.message, history) if fault.status in (400, 422) else None
                 if leaner is None:

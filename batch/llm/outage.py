@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from batch.errors import JobStopped
+from batch.core.errors import JobStopped
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     """Seconds."""
 
     request: float = 600
@@ -24,10 +24,12 @@ class Patience:
 
 
 class Health:
-    def __init__(self, name: str, patience: Patience, say: Callable[[str], None], rows_left: Callable[[], int]) -> None:
+    def __init__(
+        self, name: str, retry_policy: RetryPolicy, say: Callable[[str], None], rows_left: Callable[[], int]
+    ) -> None:
         self.reached = False  # Some HTTP reply has come.
         self.newest_served = 0.0  # When the latest request to succeed was sent.
-        self._name, self._patience, self._say, self._rows_left = name, patience, say, rows_left
+        self._name, self._retry_policy, self._say, self._rows_left = name, retry_policy, say, rows_left
         self._down_since: float | None = None
         self._cause = ""
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -51,7 +53,7 @@ class Health:
         if not self._timer:
             self._down_since = time.monotonic()
             self._say(f"The server is failing ({cause}). The job waits for it; no row is failed.")
-            self._timer = asyncio.get_running_loop().call_later(self._patience.probe / 5, self._probe)
+            self._timer = asyncio.get_running_loop().call_later(self._retry_policy.probe / 5, self._probe)
 
     async def turn(self) -> None:
         """Returns when the server is back, or when this request is the next probe."""
@@ -62,8 +64,8 @@ class Health:
     def _probe(self) -> None:
         # A lone row may itself be what the server chokes on, and a server that never worked is likely the wrong one.
         likely_ours = self._rows_left() <= 1 or not self.newest_served
-        limit = self._patience.short_outage if likely_ours else self._patience.outage
-        self._timer = asyncio.get_running_loop().call_later(self._patience.probe, self._probe)
+        limit = self._retry_policy.short_outage if likely_ours else self._retry_policy.outage
+        self._timer = asyncio.get_running_loop().call_later(self._retry_policy.probe, self._probe)
         expired = time.monotonic() - (self._down_since or 0) > limit
         self._wake_one(JobStopped(f"{self._name} kept failing for {limit:g} s: {self._cause}") if expired else None)
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from batch.core.slot import Slot
 from batch.llm.faults import duration
-from batch.seat import Seat
 
 _UNITS = ("requests", "tokens")
 # A busy server refuses a few requests at any rate. Only refusals beyond this share, and a few to spare, slow the job.
@@ -124,13 +124,13 @@ class Pacer:
         self._order = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def admit(self, tokens: int, seat: Seat) -> Ticket:
+    async def admit(self, tokens: int, slot: Slot) -> Ticket:
         if not self._queue and self._wait(tokens) <= 0:
             return self._take(tokens)
         turn: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._queue, (seat.rank, next(self._order), tokens, turn))
+        heapq.heappush(self._queue, (slot.rank, next(self._order), tokens, turn))
         self._release()
-        with seat.clock.paused():
+        with slot.deadline.paused():
             return await turn
 
     def dismiss(self, error: Exception) -> None:
@@ -144,11 +144,11 @@ class Pacer:
         if ceiling := self._buckets.get(("user", 1)):
             ceiling.level -= tokens - ticket.tokens
 
-    async def refused(self, ticket: Ticket, told: float | None, seat: Seat) -> None:
+    async def refused(self, ticket: Ticket, told: float | None, slot: Slot) -> None:
         """Returns when this request may queue again. `told` is the server's Retry-After."""
         self.used(ticket, 0)
         self._learned.refused(ticket.at, told, self._now())
-        with seat.clock.paused():
+        with slot.deadline.paused():
             await asyncio.sleep(told or _MOMENT)
 
     def heard(self, ticket: Ticket, headers: Mapping[str, str]) -> None:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from batch.core.messages import Usage
 from batch.llm.endpoint import Endpoint
 from batch.llm.local import is_local
-from batch.llm.messages import Usage
 
 # Dollars a million tokens, each from some size of request upwards.
 Rate = list[tuple[int, float]]

@@ -4,8 +4,8 @@ import json
 import uuid
 from typing import Any
 
-from batch.llm.messages import Call, Json, Reply, Usage
-from batch.text import ascii_json, compact_json
+from batch.core.messages import Json, Reply, ToolCall, Usage
+from batch.core.text import ascii_json, compact_json
 
 DEEPEST = 100
 _FILTERED = "the server's content filter stopped the reply"
@@ -43,7 +43,7 @@ def from_responses(body: Json) -> Reply:
     )
 
 
-def give_unique_ids(calls: list[Call], used: set[str]) -> None:
+def give_unique_ids(calls: list[ToolCall], used: set[str]) -> None:
     for call in calls:
         if not call.id or call.id in used:
             call.id = uuid.uuid4().hex[:9]  # Mistral's templates take nine letters and digits, and nothing else.
@@ -78,7 +78,7 @@ def _text(content: Any, key: str = "text") -> str:
     return content.encode(errors="backslashreplace").decode() if isinstance(content, str) else ""
 
 
-def _call(raw: Json, call_id: Any, function: Json) -> Call:
+def _call(raw: Json, call_id: Any, function: Json) -> ToolCall:
     given = function.get("arguments")
     text = (_text(given) if isinstance(given, str) else ascii_json(given or {})).strip() or "{}"
     try:
@@ -87,7 +87,7 @@ def _call(raw: Json, call_id: Any, function: Json) -> Call:
             arguments, problem = None, "the arguments must be a JSON object"
     except ValueError as error:
         arguments, problem = None, f"the arguments are cut off or not valid JSON ({error})"
-    return Call(str(call_id or ""), _text(function.get("name")) or "unnamed", text, arguments, problem, raw)
+    return ToolCall(str(call_id or ""), _text(function.get("name")) or "unnamed", text, arguments, problem, raw)
 
 
 def _usage(usage: Any, input_key: str, output_key: str) -> Usage | None:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from batch.core.messages import Json, Reply, ToolResult, ToolSpec, Turn, UserMessage
+from batch.core.text import ascii_json, digest
 from batch.llm.endpoint import Endpoint
-from batch.llm.messages import Answer, Json, Reply, Said, ToolSpec, Turn
 from batch.llm.strict import strict_form
 from batch.llm.wires import WIRES
-from batch.text import ascii_json, digest
 
 _CACHE_FIELDS = frozenset({"prompt_cache_key", "prompt_cache_options", "prompt_cache_breakpoint"})
 _SHORTEST_CACHED = 3000  # Bytes: a prefix under 1,024 tokens is never cached.
@@ -82,9 +82,9 @@ class Encoder:
         return _CACHE_FIELDS if self.prefix.single_turn else _CACHE_FIELDS - {"prompt_cache_options"}
 
     def _items(self, turn: Turn) -> list[Json]:
-        if isinstance(turn, Said):
+        if isinstance(turn, UserMessage):
             return [self._message("user", turn.text, turn.shared)]
-        if isinstance(turn, Answer):
+        if isinstance(turn, ToolResult):
             return [self.wire.answer(turn.call_id, turn.text)]
         return self.wire.echo(turn, self.dropped)
 

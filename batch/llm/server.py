@@ -10,15 +10,15 @@ from typing import Any, Protocol, TypeGuard
 
 import tenacity
 
-from batch.errors import JobStopped
+from batch.core.errors import JobStopped
+from batch.core.messages import Reply
+from batch.core.slot import Slot
 from batch.llm.budget import Budget
 from batch.llm.endpoint import Endpoint, masked
-from batch.llm.faults import Action, Fault, classify, retry_after
-from batch.llm.messages import Reply
-from batch.llm.outage import Health, Patience
+from batch.llm.faults import Fault, Remedy, classify, retry_after
+from batch.llm.outage import Health, RetryPolicy
 from batch.llm.pacing import Pacer, Ticket
 from batch.llm.wires import WIRES
-from batch.seat import Seat
 
 _MOST_DOUBLINGS = 5
 
@@ -35,7 +35,7 @@ class Backlog(Protocol):
 @dataclass(slots=True)
 class _Request:
     body: bytes
-    seat: Seat
+    slot: Slot
     deadline: float
     tries: list[float] = field(default_factory=list)  # When each failed try was sent.
     failing_since: float = 0  # What was sent up to then, or served before the first failure, proves nothing.
@@ -50,15 +50,15 @@ class Server:
         budget: Budget,
         backlog: Backlog,
         say: Callable[[str], None],
-        patience: Patience,
+        retry_policy: RetryPolicy,
     ) -> None:
         from batch.llm.http import Http  # The SDK takes half a second to import.
 
         self.endpoint, self.budget = endpoint, budget
-        self._pacer, self._backlog, self._say, self._patience = pacer, backlog, say, patience
+        self._pacer, self._backlog, self._say, self._retry_policy = pacer, backlog, say, retry_policy
         self._wire = WIRES[endpoint.wire]
         self._secrets = endpoint.secrets
-        self._health = Health(str(endpoint), patience, say, lambda: backlog.unfinished)
+        self._health = Health(str(endpoint), retry_policy, say, lambda: backlog.unfinished)
         self._http = Http(endpoint, self._wire.path)
         self._told_of_limit = False
         self._refused_since: float | None = None
@@ -66,12 +66,12 @@ class Server:
     async def close(self) -> None:
         await self._http.close()
 
-    async def ask(self, body: bytes, seat: Seat, *, flex: bool) -> Reply:
+    async def ask(self, body: bytes, slot: Slot, *, flex: bool) -> Reply:
         """Raises a Fault only if it is this request's own."""
-        deadline = self.endpoint.timeout or self._patience.request
-        request = _Request(body, seat, max(deadline, self._patience.flex_request) if flex else deadline)
+        deadline = self.endpoint.timeout or self._retry_policy.request
+        request = _Request(body, slot, max(deadline, self._retry_policy.flex_request) if flex else deadline)
         if self._health.is_down:
-            with seat.clock.paused():
+            with slot.deadline.paused():
                 await self._health.turn()
         while True:
             outcome = await self._try(request)
@@ -93,17 +93,17 @@ class Server:
             return pending.pop() if pending else await self._try(request)
 
         async def sleep(seconds: float) -> None:
-            with request.seat.clock.paused():
+            with request.slot.deadline.paused():
                 await asyncio.sleep(seconds)
 
         def done(state: tenacity.RetryCallState) -> bool:
             waited = time.monotonic() + state.upcoming_sleep - began
-            unreachable = not self._health.reached and waited > self._patience.unreachable
+            unreachable = not self._health.reached and waited > self._retry_policy.unreachable
             return state.attempt_number > self.endpoint.retries or self._health.is_down or unreachable
 
         def wait(state: tenacity.RetryCallState) -> float:
             doublings = min(state.attempt_number - 1, _MOST_DOUBLINGS)
-            return self._patience.first_retry * 2.0**doublings * random.uniform(0.8, 1.2)
+            return self._retry_policy.first_retry * 2.0**doublings * random.uniform(0.8, 1.2)
 
         return await tenacity.AsyncRetrying(
             retry=tenacity.retry_if_result(_is_passing),
@@ -120,7 +120,7 @@ class Server:
         request.sat_out = True
         self._health.went_down(fault.message)
         # The slot goes to a new row, whose request can show that the server is well and this one is not.
-        async with request.seat.aside():
+        async with request.slot.aside():
             while True:
                 await self._health.turn()
                 if not self._health.is_down:
@@ -147,19 +147,19 @@ class Server:
                 if outcome.usage:
                     self._pacer.used(ticket, outcome.usage.input + outcome.usage.output)
                 return outcome
-            if outcome.action is Action.STOP_JOB:
+            if outcome.remedy is Remedy.STOP_JOB:
                 raise JobStopped(self._why_stopped(outcome))
-            if outcome.action is Action.WAIT or self._health.newest_served < ticket.at:
-                request.seat.clock.refund(time.monotonic() - ticket.at)
-            if outcome.action is not Action.WAIT:
+            if outcome.remedy is Remedy.WAIT or self._health.newest_served < ticket.at:
+                request.slot.deadline.refund(time.monotonic() - ticket.at)
+            if outcome.remedy is not Remedy.WAIT:
                 request.tries.append(ticket.at)
                 request.failing_since = request.failing_since or max(ticket.at, self._health.newest_served)
                 return outcome
             self._note_refusal(outcome, told or 0)
-            await self._pacer.refused(ticket, told, request.seat)
+            await self._pacer.refused(ticket, told, request.slot)
 
     async def _admit(self, request: _Request) -> Ticket:
-        ticket = await self._pacer.admit(len(request.body) // 4, request.seat)
+        ticket = await self._pacer.admit(len(request.body) // 4, request.slot)
         try:
             self.budget.check()
         except JobStopped as stop:
@@ -183,7 +183,7 @@ class Server:
 
     def _note_refusal(self, fault: Fault, told: float) -> None:
         self._refused_since = self._refused_since or time.monotonic()
-        if time.monotonic() + told - self._refused_since > (most := self._patience.rate_limit):
+        if time.monotonic() + told - self._refused_since > (most := self._retry_policy.rate_limit):
             raise JobStopped(
                 f"the rate limit of {self.endpoint} allows no request for over {most:g} s: {fault.message}"
             )
@@ -197,7 +197,7 @@ class Server:
                 return await self._http.post(request.body)
         except TimeoutError:
             self._health.reached = True  # A connection that cannot be made fails sooner, and differently.
-            raise Fault(Action.RETRY, f"no complete reply within {request.deadline:g} s") from None
+            raise Fault(Remedy.RETRY, f"no complete reply within {request.deadline:g} s") from None
 
     def _read(self, status: int, content: bytes) -> Reply:
         body: Any = masked(content.decode(errors="replace"), self._secrets).strip()
@@ -222,4 +222,4 @@ class Server:
 
 
 def _is_passing(outcome: Reply | Fault) -> TypeGuard[Fault]:
-    return isinstance(outcome, Fault) and outcome.action is Action.RETRY
+    return isinstance(outcome, Fault) and outcome.remedy is Remedy.RETRY

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from batch.llm.messages import Json
-from batch.text import ascii_json
+from batch.core.messages import Json
+from batch.core.text import ascii_json
 
 _KEYWORDS = {
     *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf", "$ref", "$defs"),

@@ -3,8 +3,8 @@
 from collections.abc import Set
 from typing import Protocol
 
+from batch.core.messages import Json, Reply, ToolCall, ToolSpec
 from batch.llm import replies
-from batch.llm.messages import Call, Json, Reply, ToolSpec
 
 
 class Wire(Protocol):
@@ -111,7 +111,7 @@ def _function(spec: ToolSpec, strict: Json | None) -> Json:
     return {"name": spec.name, "description": spec.description, "parameters": strict or spec.parameters}
 
 
-def _arguments(call: Call) -> str:
+def _arguments(call: ToolCall) -> str:
     return "{}" if call.arguments is None else call.text
 
 

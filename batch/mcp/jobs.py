@@ -7,28 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from batch.api import run_aside
-from batch.errors import Refused
+from batch.config.layers import layer
+from batch.config.options import as_flag
+from batch.core.errors import Refused
+from batch.core.events import Observer
+from batch.core.text import count, one_line
 from batch.job.delegated import delegated_job
 from batch.job.job import Job
-from batch.job.layers import layer
-from batch.job.options import as_flag
+from batch.journal.summary import Summary
 from batch.run.approvals import Question
-from batch.run.observer import Observer
-from batch.run.summary import Summary
-from batch.run.tally import Tally
-from batch.text import count, one_line
+from batch.run.tally import Progress
 from batch.views import terminal
 
-Progress = Callable[[float, float | None, str], Awaitable[None]]
+ReportProgress = Callable[[float, float | None, str], Awaitable[None]]
 _TICK = 0.25
 _HEARTBEAT_TICKS = 20  # Many clients restart their timeout at each notification.
 
 
-class Watch(Observer):
+class JobObserver(Observer):
     """Written on the job's thread, and read on the server's."""
 
     def __init__(self) -> None:
-        self.tally: Tally | None = None
+        self.counts: Progress | None = None
         self.previewed = ""
         self.questions: list[Question] = []
 
@@ -42,21 +42,21 @@ class Watch(Observer):
         self.questions = [*(each for each in self.questions if not each.answer.done()), question]
         self.say(_waiting(question))
 
-    def progress(self, tally: Tally) -> None:
-        self.tally = tally
+    def progress(self, counts: Progress) -> None:
+        self.counts = counts
 
     def state(self) -> tuple[int, int | None, str]:
-        if (tally := self.tally) is None:
+        if (counts := self.counts) is None:
             return 0, None, "Waiting to start."
-        done = tally.to_run - tally.unfinished
+        done = counts.to_run - counts.unfinished
         waiting = [_waiting(question) for question in self.questions if not question.answer.done()]
-        counts = f"{done:,} of {count(tally.to_run, 'row')} done, {tally.failed:,} failed."
-        return done, tally.to_run, " ".join([counts, *waiting[:1]])
+        text = f"{done:,} of {count(counts.to_run, 'row')} done, {counts.failed:,} failed."
+        return done, counts.to_run, " ".join([text, *waiting[:1]])
 
 
 class _Run:
     def __init__(self, job: Job, work: Callable[["_Run"], Awaitable[Summary]]) -> None:
-        self.job, self.watch, self.callers = job, Watch(), 0
+        self.job, self.observer, self.callers = job, JobObserver(), 0
         self.wanted = asyncio.Event()  # Set while a call waits for it.
         self.expiry: asyncio.TimerHandle | None = None
         self.task = asyncio.ensure_future(work(self))
@@ -84,12 +84,12 @@ class Jobs:
         self._turn = asyncio.Lock()
         self._closed = False
 
-    async def call(self, arguments: Mapping[str, Any], progress: Progress) -> tuple[Summary, str]:
+    async def call(self, arguments: Mapping[str, Any], progress: ReportProgress) -> tuple[Summary, str]:
         """The summary, and what a dry run would send."""
         run = self._run_of(await asyncio.to_thread(delegated_job, arguments, self._flags))
         run.callers += 1
         run.wanted.set()
-        run.watch.holds_new_rows = False
+        run.observer.holds_new_rows = False
         if run.expiry:
             run.expiry.cancel()
         try:
@@ -98,12 +98,12 @@ class Jobs:
             run.callers -= 1
             if not run.callers:
                 run.wanted.clear()
-                run.watch.holds_new_rows = True
+                run.observer.holds_new_rows = True
                 run.expiry = asyncio.get_running_loop().call_later(self._linger, self._drop, run)
         self._drop(run)
         if run.task.cancelled():
             raise Refused("The server is stopping. Finished rows are kept: call again to continue the job.")
-        return run.task.result(), run.watch.previewed
+        return run.task.result(), run.observer.previewed
 
     async def close(self) -> None:
         """Returns when every table is written."""
@@ -138,9 +138,9 @@ class Jobs:
         async with self._turn:
             await run.wanted.wait()
             try:
-                return await run_aside(self._within_budget(run.job), run.watch)
+                return await run_aside(self._within_budget(run.job), run.observer)
             finally:
-                self._charge(run.watch.tally)
+                self._charge(run.observer.counts)
 
     def _within_budget(self, job: Job) -> Job:
         for key, left in self._left.items():
@@ -149,22 +149,22 @@ class Jobs:
         limits = {key: min(left, getattr(job.options, key)) for key, left in self._left.items()}
         return replace(job, options=job.options.model_copy(update=limits))
 
-    def _charge(self, tally: Tally | None) -> None:
-        if tally is None:
+    def _charge(self, counts: Progress | None) -> None:
+        if counts is None:
             return
-        spent = tally.spent
+        spent = counts.spent
         tokens = None if spent.input_tokens is None else spent.input_tokens + (spent.output_tokens or 0)
         for key, used in (("max_cost", spent.cost_usd), ("max_tokens", tokens)):
             if key in self._left:
                 self._left[key] = 0 if used is None else self._left[key] - used
 
 
-async def _follow(run: _Run, progress: Progress) -> None:
+async def _follow(run: _Run, progress: ReportProgress) -> None:
     sent, last, quiet = -1.0, None, 0
     while not run.task.done():
         await asyncio.wait([run.task], timeout=_TICK)
         quiet += 1
-        if (state := run.watch.state()) != last or quiet >= _HEARTBEAT_TICKS:
+        if (state := run.observer.state()) != last or quiet >= _HEARTBEAT_TICKS:
             done, total, text = last = state
             sent, quiet = max(done, sent + 1e-6), 0  # The protocol wants it to rise every time.
             await progress(sent, total, text)

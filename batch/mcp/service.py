@@ -10,10 +10,10 @@ from typing import Any
 from mcp import MCPError, stdio_server, types
 from mcp.server import Server, ServerRequestContext
 
-from batch.errors import Refused
+from batch.core.errors import Refused
+from batch.core.text import compact_json
 from batch.job.delegated import TOOL, arguments_schema
 from batch.mcp.jobs import Jobs
-from batch.text import compact_json
 
 _DESCRIPTION = (
     "Run one isolated worker agent for each row of a table, and write a table with each row's result. Give csv_path "

@@ -4,17 +4,17 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from batch.errors import ErrorKind, JobStopped, RowFailed
-from batch.run.journal import Journal
-from batch.run.ledger import EditHistory, NotKept
-from batch.run.recorder import Attempt, Recorder
+from batch.core.changes import NO_ROOM, Change, File, digest_of, load, same_content
+from batch.core.errors import ErrorKind, JobStopped, RowFailed
+from batch.journal.attempts import Attempt, Recorder
+from batch.journal.edits import EditHistory, NotKept
+from batch.journal.journal import Journal
 from batch.run.recovery import settle_what_landed
 from batch.run.undo import take_back
-from batch.sandbox.changes import NO_ROOM, Change, File, digest_of, load, same_content
-from batch.sandbox.editing import EditLog
-from batch.sandbox.facts import Facts
-from batch.sandbox.landing import Moved, land
-from batch.sandbox.lines import Overlap
+from batch.workspace.edits.document import EditLog
+from batch.workspace.edits.landing import Moved, land
+from batch.workspace.edits.lines import Overlap
+from batch.workspace.reads.digests import FileDigests
 
 
 class Mismatch(RowFailed):
@@ -25,7 +25,7 @@ class Mismatch(RowFailed):
 class Applier:
     """Nothing here awaits, so no other row comes between a comparison and its write."""
 
-    def __init__(self, journal: Journal, recorder: Recorder, facts: Facts) -> None:
+    def __init__(self, journal: Journal, recorder: Recorder, facts: FileDigests) -> None:
         self._journal, self._recorder, self._facts = journal, recorder, facts
         self._history, self._root = EditHistory(journal), facts.tree.root
         self._no_room = ""

@@ -5,16 +5,16 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from batch.errors import ErrorKind, RowFailed, ToolError
+from batch.config.options import Options
+from batch.core.errors import ErrorKind, RowFailed, ToolError
+from batch.core.events import Observer
+from batch.core.text import one_line
 from batch.job.job import Job
-from batch.job.options import Options
-from batch.run.journal import Journal
-from batch.run.observer import Observer
-from batch.run.recorder import Attempt, Recorder
-from batch.run.steering import Answer
-from batch.text import one_line
-from batch.worker.agent import Agent
-from batch.worker.tool import Action
+from batch.journal.attempts import Attempt, Recorder
+from batch.journal.journal import Journal
+from batch.journal.steering import ApprovalAnswer
+from batch.worker.agent.loop import Agent
+from batch.worker.tools.base import ApprovalRequest
 
 _POLL = 0.1
 
@@ -23,8 +23,8 @@ _POLL = 0.1
 class Question:
     output: Path
     item_id: str
-    action: Action
-    answer: asyncio.Future[Answer]  # Cancelled when it no longer needs one.
+    action: ApprovalRequest
+    answer: asyncio.Future[ApprovalAnswer]  # Cancelled when it no longer needs one.
 
 
 def with_approval_policy(job: Job, observer: Observer) -> Job:
@@ -40,7 +40,7 @@ class Approvals:
         self._timeout, self._yolo = options.approval_timeout, options.yolo
         self._always: set[str] = set()
 
-    async def require(self, attempt: Attempt, agent: Agent, action: Action) -> None:
+    async def require(self, attempt: Attempt, agent: Agent, action: ApprovalRequest) -> None:
         """Returns if it is approved."""
         if self._yolo or action.always_covers in self._always:
             answer = "always"
@@ -58,7 +58,7 @@ class Approvals:
             )
             raise RowFailed(ErrorKind.APPROVAL_REQUIRED, f"{answer} to approve: {one_line(action.what, 500)}; {advice}")
 
-    async def _ask(self, attempt: Attempt, agent: Agent, action: Action) -> str:
+    async def _ask(self, attempt: Attempt, agent: Agent, action: ApprovalRequest) -> str:
         question = Question(
             self._journal.output, attempt.row.item_id, action, asyncio.get_running_loop().create_future()
         )
@@ -74,7 +74,7 @@ class Approvals:
             )
         self._observer.ask(question)
         try:
-            async with agent.seat.aside():
+            async with agent.slot.aside():
                 answer = await self._wait(question, number)
                 self._forget(question, number)
                 attempt.step("waiting for a slot")

@@ -1,18 +1,18 @@
 """Carries out what other processes ask of a running job."""
 
-from batch.run.halt import Halt, Stop
-from batch.run.journal import Journal
-from batch.run.recorder import Recorder
-from batch.worker.member import USER
+from batch.core.stop import Stop, StopSignal
+from batch.journal.attempts import Recorder
+from batch.journal.journal import Journal
+from batch.worker.contract import USER
 
 _NEW = "SELECT id, item_id, kind, text FROM commands WHERE outcome IS NULL ORDER BY id"
 
 
-def obey(journal: Journal, recorder: Recorder, halt: Halt) -> None:
+def obey(journal: Journal, recorder: Recorder, stop_signal: StopSignal) -> None:
     for number, item_id, kind, text in journal.db.execute(_NEW).fetchall():
         attempt, outcome = recorder.running.get(item_id), ""
         if item_id is None:
-            halt.request(Stop("stopped by the user", grace=0, cancelled=True))
+            stop_signal.request(Stop("stopped by the user", grace=0, cancelled=True))
         elif attempt is None:
             waiting = "SELECT 1 FROM rows WHERE item_id = ? AND selected AND status = 'pending'"
             if kind == "stop" and journal.value(waiting, item_id):
@@ -20,7 +20,7 @@ def obey(journal: Journal, recorder: Recorder, halt: Halt) -> None:
             else:
                 outcome = "is not running"
         elif kind == "stop":
-            outcome = "" if attempt.clock.cut() else "has already reported"
+            outcome = "" if attempt.deadline.cut() else "has already reported"
         elif attempt.worker:
             attempt.worker.post(USER, text, interrupt=kind == "interrupt")
         else:

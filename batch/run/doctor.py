@@ -7,33 +7,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from batch.errors import JobStopped, Refused, RowFailed
+from batch.config.layers import layer
+from batch.core.errors import JobStopped, Refused, RowFailed
+from batch.core.events import Observer
+from batch.core.messages import Reply, ToolResult, Totals, Turn, Usage, UserMessage
+from batch.core.slot import Slot, Slots
+from batch.core.text import count, dollars
 from batch.job.job import Job, resolve
-from batch.job.layers import layer
+from batch.job.spec import TaskSpec
 from batch.llm.budget import Budget
 from batch.llm.endpoint import Endpoint
 from batch.llm.local import is_local
-from batch.llm.messages import Answer, Reply, Said, Spend, Turn, Usage
 from batch.llm.model import Model
-from batch.llm.outage import Patience
+from batch.llm.outage import RetryPolicy
 from batch.llm.replies import give_unique_ids
-from batch.run.crew import Crew
-from batch.run.observer import Observer
 from batch.run.plan import prices_of
-from batch.run.tally import Tally
+from batch.run.tally import Progress
+from batch.run.workers import Crew
 from batch.sandbox.environment import sandbox_env
-from batch.sandbox.site import Site
-from batch.sandbox.tree import Tree
-from batch.seat import Seat, Slots
-from batch.text import count, dollars
-from batch.worker.agent import why_idle
-from batch.worker.brief import Brief
+from batch.worker.agent.loop import why_idle
+from batch.workspace.pool import WorkspacePool
+from batch.workspace.tree import Tree
 
 _TASK = "Read the file word.txt. Then call report_agent_job_result with the word that it holds."
 # Resolving a job reads no input and writes no output.
 _JOB = {"glob": "word.txt", "output_csv_path": "word.csv", "instruction": _TASK, "fields": ["word"], "tools": "files"}
 _SECONDS = 30  # For each reply.
-_HURRIED = Patience(first_retry=0.01, probe=0.5, outage=1, short_outage=1, rate_limit=0)
+_HURRIED = RetryPolicy(first_retry=0.01, probe=0.5, outage=1, short_outage=1, rate_limit=0)
 _TOOLS_FIX = "Use a model that can call tools, and set the server up for it: see docs/servers.md."
 
 
@@ -53,16 +53,16 @@ async def examine(flags: Mapping[str, Any], observer: Observer) -> AsyncIterator
         step = "configuration"
         job = resolve({**_JOB, **flags})
         step = "options" if job.options.base_url else step
-        brief = Brief(job, job.role(job.options.agent), [])
+        spec = TaskSpec(job, job.role(job.options.agent), [])
     except Refused as error:
         yield _failed(step, error)
         return
     yield _configuration(job)
-    yield (key := _key(brief.role.endpoint))
+    yield (key := _key(spec.role.endpoint))
     if key.ok:
-        async for check in _server(brief, observer):
+        async for check in _server(spec, observer):
             yield check
-    yield _price(brief)
+    yield _price(spec)
     yield await _sandbox(job)
 
 
@@ -78,14 +78,14 @@ def _configuration(job: Job) -> Check:
 
 
 async def _sandbox(job: Job) -> Check:
-    site = Site(Tree(str(job.workspace)), sandbox_env(), {})
+    pool = WorkspacePool(Tree(str(job.workspace)), sandbox_env(), {})
     try:
-        await site.prove_sandbox(private=True)
+        await pool.prove_sandbox(private=True)
     except Refused as error:
         return _failed("sandbox", error)
     finally:
-        site.close()
-    return Check("sandbox", True, f"{site.backend.name} confined a real command")
+        pool.close()
+    return Check("sandbox", True, f"{pool.backend.name} confined a real command")
 
 
 def _key(endpoint: Endpoint) -> Check:
@@ -101,19 +101,19 @@ def _key(endpoint: Endpoint) -> Check:
     return Check("key", True, f"{endpoint.why_no_key}, so none is sent", fix)
 
 
-async def _server(brief: Brief, observer: Observer) -> AsyncIterator[Check]:
-    endpoint, history = brief.role.endpoint, list[Turn]([Said(_TASK)])
+async def _server(spec: TaskSpec, observer: Observer) -> AsyncIterator[Check]:
+    endpoint, history = spec.role.endpoint, list[Turn]([UserMessage(_TASK)])
     # A download is worth a notice. What a job would do about a failing server is not.
     observer = observer if is_local(endpoint.url) else Observer()
     async with AsyncExitStack() as stack:
-        crew = Crew(stack, Budget(None, None), Tally(1, Spend(), None, watch_start=False), observer, _HURRIED)
+        crew = Crew(stack, Budget(None, None), Progress(1, Totals(), None, watch_start=False), observer, _HURRIED)
         try:
-            model = (await crew.kit(brief)).model
+            model = (await crew.kit(spec)).model
             reply = await _ask(model, history)
         except (Refused, JobStopped, RowFailed) as error:
             yield _failed("endpoint", error)
             return
-        yield Check("endpoint", True, f"{endpoint} serves {brief.prefix.model} on the {endpoint.wire} wire")
+        yield Check("endpoint", True, f"{endpoint} serves {spec.prefix.model} on the {endpoint.wire} wire")
         yield await _tool_calling(model, history, reply)
         yield _usage(reply.usage)
 
@@ -123,7 +123,7 @@ async def _tool_calling(model: Model, history: list[Turn], reply: Reply) -> Chec
         return Check("tool calling", False, f"the model made no usable call: {why_idle(reply)}", _TOOLS_FIX)
     give_unique_ids(reply.calls, set())
     try:
-        await _ask(model, [*history, reply, *(Answer(call.id, "walnut") for call in reply.calls)])
+        await _ask(model, [*history, reply, *(ToolResult(call.id, "walnut") for call in reply.calls)])
     except (JobStopped, RowFailed) as error:
         return Check("tool calling", False, f"the server did not take the call's result: {_cause(error)}", _TOOLS_FIX)
     return Check("tool calling", True, f"the model called {reply.calls[0].name}, and the server took the result")
@@ -136,20 +136,20 @@ def _usage(usage: Usage | None) -> Check:
     return Check("usage", True, f"the first request took {usage.input:,} tokens in and {usage.output:,} out")
 
 
-def _price(brief: Brief) -> Check:
-    cost = prices_of(brief).cost(Usage(1000, 0), brief.prefix.service_tier)
+def _price(spec: TaskSpec) -> Check:
+    cost = prices_of(spec).cost(Usage(1000, 0), spec.prefix.service_tier)
     if cost is None:
         fix = "To see costs, or to use --max-cost, give --price IN,OUT in dollars a million tokens."
-        return Check("price", True, f"the price of {brief.prefix.model} is not known", fix)
+        return Check("price", True, f"the price of {spec.prefix.model} is not known", fix)
     return Check("price", True, f"{dollars(cost * 1000)} a million input tokens")
 
 
 async def _ask(model: Model, history: list[Turn]) -> Reply:
-    seat = Seat(Slots(1), 0)
-    await seat.take()
+    slot = Slot(Slots(1), 0)
+    await slot.take()
     try:
         async with asyncio.timeout(_SECONDS):
-            return await model.reply(history, seat, Spend())
+            return await model.reply(history, slot, Totals())
     except TimeoutError:
         raise JobStopped(f"no reply came within {_SECONDS} s; try again when the model has loaded") from None
 

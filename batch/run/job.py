@@ -7,33 +7,37 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import astuple, replace
 from functools import partial
 
-from batch.errors import ExitCode, Refused
+from batch.core.errors import ExitCode, Refused
+from batch.core.events import Observer
+from batch.core.messages import Totals
+from batch.core.stop import Stop, StopSignal
+from batch.core.text import count, one_line
 from batch.job.job import Job
+from batch.job.spec import TaskSpec
+from batch.journal.attempts import Recorder
+from batch.journal.gate import gated_rows
+from batch.journal.journal import Journal, hold_journal, journal_path, scratch_journal
+from batch.journal.summary import Summary, summarize
 from batch.llm.budget import Budget
-from batch.llm.messages import Spend
-from batch.llm.outage import Patience
+from batch.llm.outage import RetryPolicy
 from batch.run.approvals import with_approval_policy
-from batch.run.crew import Crew
-from batch.run.gate import gated_rows
-from batch.run.halt import Halt, Stop
-from batch.run.journal import Journal, hold_journal, journal_path, scratch_journal
-from batch.run.observer import Observer
 from batch.run.outputs import export, write_patches
 from batch.run.plan import Plan, make_plan
 from batch.run.preview import preview
-from batch.run.recorder import Recorder
 from batch.run.row import RowRunner
 from batch.run.scheduler import Scheduler
 from batch.run.summarizer import Summarizer, write_summary
-from batch.run.summary import Summary, summarize
-from batch.run.tally import Tally, failure_limit
-from batch.sandbox.checkout import Repository
-from batch.text import count, one_line
-from batch.worker.brief import Brief
+from batch.run.tally import Progress, failure_limit
+from batch.run.workers import Crew
+from batch.workspace.checkout import Repository
 
 
 async def run_job(
-    job: Job, observer: Observer, halt: Halt, patience: Patience | None = None, briefing: type[Brief] = Brief
+    job: Job,
+    observer: Observer,
+    stop_signal: StopSignal,
+    retry_policy: RetryPolicy | None = None,
+    briefing: type[TaskSpec] = TaskSpec,
 ) -> Summary:
     """Reading the input and writing the table block, so give it an event loop of its own."""
     job = with_approval_policy(job, observer)
@@ -49,10 +53,10 @@ async def run_job(
                 budget = Budget(job.options.max_cost, job.options.max_tokens)
                 limit = failure_limit(job.options.max_failures, plan.selected)
                 is_new = not (plan.reused or plan.reuse.recheck or plan.reuse.held)
-                tally = Tally(plan.to_run, budget.spent, limit, watch_start=is_new)
-                crew = Crew(stack, budget, tally, observer, patience or Patience())
-                site = await crew.open_site(plan)
-                observer.planned(plan, journal.get("job_id"), crew.sandbox(site) if plan.to_run else "not needed")
+                progress = Progress(plan.to_run, budget.spent, limit, watch_start=is_new)
+                crew = Crew(stack, budget, progress, observer, retry_policy or RetryPolicy())
+                pool = await crew.open_pool(plan)
+                observer.planned(plan, journal.get("job_id"), crew.sandbox(pool) if plan.to_run else "not needed")
                 await crew.equip(plan)
                 run = _begin_run(journal)
                 plan.recovery.finish()
@@ -61,11 +65,11 @@ async def run_job(
         for note in plan.recovery.notes:
             observer.say(note)
         recorder = Recorder(journal, run, budget.spent, plan.wordings)
-        runner = RowRunner(journal, plan, crew, site, recorder, observer, halt)
-        await Scheduler(journal, runner, tally, budget, halt).run(
-            Summarizer(journal, plan, crew, site, observer).run if job.options.summarize else None
+        runner = RowRunner(journal, plan, crew, pool, recorder, observer, stop_signal)
+        await Scheduler(journal, runner, progress, budget, stop_signal).run(
+            Summarizer(journal, plan, crew, pool, observer).run if job.options.summarize else None
         )
-        return observer.summarized(_finish(journal, plan, run, tally, halt.stop, observer), journal)
+        return observer.summarized(_finish(journal, plan, run, progress, stop_signal.stop, observer), journal)
 
 
 def _begin_run(journal: Journal) -> int:
@@ -83,27 +87,29 @@ async def _dry_run(job: Job, observer: Observer) -> Summary:
             plan = make_plan(journal, job, observer.files())
         observer.planned(plan, journal.get("job_id"), "not tried in a dry run")
         observer.preview(preview(journal, plan))
-        summary = summarize(journal, Stop("dry run", ExitCode.OK, cancelled=True), plan.reused, Spend())
+        summary = summarize(journal, Stop("dry run", ExitCode.OK, cancelled=True), plan.reused, Totals())
         return observer.summarized(summary, journal)
 
 
-def _finish(journal: Journal, plan: Plan, run: int, tally: Tally, stop: Stop | None, observer: Observer) -> Summary:
+def _finish(
+    journal: Journal, plan: Plan, run: int, progress: Progress, stop: Stop | None, observer: Observer
+) -> Summary:
     # Not the tally: a row that was cut off while its result was being committed is done all the same.
     finished = not journal.value("SELECT 1 FROM rows WHERE selected AND status NOT IN ('completed', 'failed')")
     if finished and stop and stop.exit_code == ExitCode.STOPPED_EARLY:
         unsummarized = plan.job.options.summarize and not journal.get("summary_is_current")
         stop = replace(stop, reason=f"no summary was written: {stop.reason}") if unsummarized else None
-    _record_end(journal, run, tally.spent, stop, None)  # First, since the reports tell of it.
+    _record_end(journal, run, progress.spent, stop, None)  # First, since the reports tell of it.
     if problems := _write_outputs(journal, plan.job):
         reason = "; ".join([stop.reason, *problems] if stop else problems)
         stop = Stop(reason, stop.exit_code) if stop else Stop(reason)
-    summary = summarize(journal, stop, plan.reused + tally.reused, tally.spent, gated=_gate(journal, observer))
-    _record_end(journal, run, tally.spent, stop, summary.exit_code, ends_fresh=not stop and plan.job.options.fresh)
+    summary = summarize(journal, stop, plan.reused + progress.reused, progress.spent, gated=_gate(journal, observer))
+    _record_end(journal, run, progress.spent, stop, summary.exit_code, ends_fresh=not stop and plan.job.options.fresh)
     return summary
 
 
 def _record_end(
-    journal: Journal, run: int, spent: Spend, stop: Stop | None, code: int | None, *, ends_fresh: bool = False
+    journal: Journal, run: int, spent: Totals, stop: Stop | None, code: int | None, *, ends_fresh: bool = False
 ) -> None:
     with suppress(sqlite3.Error), journal.transaction():  # On a full disk the run just looks as if it was killed.
         if ends_fresh:

@@ -7,19 +7,19 @@ from contextlib import AbstractContextManager, nullcontext
 
 import orjson
 
-from batch.errors import Refused
+from batch.config.layers import STDIN
+from batch.config.options import Options
+from batch.core.errors import Refused
 from batch.job.job import Job
-from batch.job.layers import STDIN
-from batch.job.options import Options
-from batch.job.template import find_column, no_such_column
-from batch.run.condition import Condition
-from batch.run.journal import Journal
-from batch.run.known import known_inputs
-from batch.run.migration import adopt_old_attempts
-from batch.run.results import batches
-from batch.sandbox.tree import Tree, matcher
+from batch.journal.journal import Journal
+from batch.journal.migration import adopt_old_attempts
+from batch.journal.results import batches
+from batch.table.columns import find_column, no_such_column
+from batch.table.conditions.condition import Condition
+from batch.table.conditions.known import known_inputs
 from batch.table.read import Table, open_table
 from batch.table.write import Column
+from batch.workspace.tree import Tree, matcher
 
 
 def open_input(job: Job, tree: Tree) -> AbstractContextManager[Table]:
@@ -40,7 +40,7 @@ def open_input(job: Job, tree: Tree) -> AbstractContextManager[Table]:
     return nullcontext(Table(["path"], iter(rows), []))
 
 
-def load(journal: Journal, options: Options, table: Table, brief_of: Callable[[Sequence[str]], int]) -> None:
+def load(journal: Journal, options: Options, table: Table, spec_of: Callable[[Sequence[str]], int]) -> None:
     id_name = options.id_column or ("path" if options.glob else None)
     id_column = find_column(id_name, table.columns) if id_name else None
     if id_name and id_column is None and table.columns:
@@ -49,7 +49,7 @@ def load(journal: Journal, options: Options, table: Table, brief_of: Callable[[S
         journal.db.execute(statement)
     journal.db.executemany(
         "INSERT INTO rows (idx, item_id, source_id, cells, digest, spec, selected) VALUES (?, ?, ?, ?, ?, ?, 1)",
-        _records(table, id_column, brief_of),
+        _records(table, id_column, spec_of),
     )
     journal.db.execute("CREATE INDEX rows_by_id ON rows (item_id)")
     journal.set("columns", table.columns)
@@ -72,13 +72,13 @@ def row_digester(columns: Sequence[str]) -> Callable[[Sequence[str]], bytes]:
 
 
 def _records(
-    table: Table, id_column: int | None, brief_of: Callable[[Sequence[str]], int]
+    table: Table, id_column: int | None, spec_of: Callable[[Sequence[str]], int]
 ) -> Iterator[tuple[object, ...]]:
     digest_of = row_digester(table.columns)
     for index, cells in enumerate(table.rows):
         source_id = "" if id_column is None else cells[id_column]
         item_id = source_id.strip() or f"row-{index + 1}"
-        yield index, item_id, source_id, orjson.dumps(cells).decode(), digest_of(cells), brief_of(cells)
+        yield index, item_id, source_id, orjson.dumps(cells).decode(), digest_of(cells), spec_of(cells)
 
 
 def _make_ids_unique(journal: Journal) -> None:

@@ -10,15 +10,15 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from batch.errors import Refused
-from batch.run.journal import Journal, journal_files
-from batch.run.ledger import EditHistory
-from batch.run.results import SHOWN_ROWS, Results
-from batch.sandbox.changes import Change
-from batch.sandbox.landing import sync
-from batch.sandbox.patch import patch_of
+from batch.core.changes import Change
+from batch.core.errors import Refused
+from batch.core.text import digest
+from batch.journal.edits import EditHistory
+from batch.journal.journal import Journal, journal_files
+from batch.journal.results import SHOWN_ROWS, Results
 from batch.table.write import check_format, write_table
-from batch.text import digest
+from batch.workspace.edits.landing import sync
+from batch.workspace.edits.patch import patch_of
 
 # The module in batch.views that writes each.
 REPORTS = {".html": "html", ".md": "markdown", ".xml": "junit"}

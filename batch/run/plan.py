@@ -8,34 +8,34 @@ from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 
-from batch.errors import Refused
+from batch.config.roles import AUTO
+from batch.core.errors import Refused
+from batch.core.text import digest_of_json
 from batch.job.job import Job
-from batch.job.roles import AUTO
+from batch.job.spec import TaskSpec
+from batch.job.startable import require_startable
 from batch.job.template import Template
+from batch.journal.gate import any_of, check_gate
+from batch.journal.journal import Journal
+from batch.journal.specs import register, wording_id
 from batch.llm.prices import Prices
-from batch.run.gate import any_of, check_gate
-from batch.run.journal import Journal
+from batch.run.choosing import AutoBrief
 from batch.run.load import load, open_input
 from batch.run.outputs import check_export, check_output, own_files, summary_path
 from batch.run.recovery import Recovery, plan_recovery
 from batch.run.reuse import Reuse, decide, seconds_outside_counts
-from batch.run.specs import register, wording_id
-from batch.run.startable import require_startable
-from batch.sandbox.facts import SCRIPTS, Facts, of_file
-from batch.sandbox.sight import DENIED, Sight, is_denied
-from batch.sandbox.site import Site
-from batch.sandbox.tree import Tree, ask_git
-from batch.text import digest_of_json
-from batch.worker.brief import Brief
-from batch.worker.choosing import AutoBrief
-from batch.worker.outfit import Outfit
+from batch.worker.agent.config import Outfit
+from batch.workspace.pool import WorkspacePool
+from batch.workspace.reads.digests import SCRIPTS, FileDigests, of_file
+from batch.workspace.secrets.sight import DENIED, Sight, is_denied
+from batch.workspace.tree import Tree, ask_git
 
 
 @dataclass(frozen=True)
 class Plan:
     job: Job
-    briefs: dict[int, Brief]
-    facts: Facts
+    specs: dict[int, TaskSpec]
+    facts: FileDigests
     notes: list[str]
     total: int
     selected: int
@@ -49,21 +49,21 @@ class Plan:
         return self.selected - self.reused
 
     @property
-    def every_brief(self) -> list[Brief]:
-        return [each for brief in self.briefs.values() for each in brief.choices.values() or [brief]]
+    def every_spec(self) -> list[TaskSpec]:
+        return [each for spec in self.specs.values() for each in spec.choices.values() or [spec]]
 
     def warm_up(self) -> None:
         """Loads what the first reply and the table will need, best while the first requests are under way."""
-        for brief in self.briefs.values():
-            prices_of(brief).cost(None, None)
+        for spec in self.specs.values():
+            prices_of(spec).cost(None, None)
         import_module("polars")
 
     @cached_property
     def secrets(self) -> list[str]:
-        return list({secret for brief in self.every_brief for secret in brief.role.endpoint.secrets})
+        return list({secret for spec in self.every_spec for secret in spec.role.endpoint.secrets})
 
 
-def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: type[Brief] = Brief) -> Plan:
+def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: type[TaskSpec] = TaskSpec) -> Plan:
     """Call it inside a transaction."""
     options = job.options
     for path in job.outputs:
@@ -72,20 +72,20 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
     if options.summarize:
         check_output(journal, summary_path(journal), options.force)
     tree = _tree(job, own_files(journal, [*job.outputs, *also_written]))
-    briefs: dict[int, Brief] = {}
+    specs: dict[int, TaskSpec] = {}
     outside_for, recovery = seconds_outside_counts(journal), plan_recovery(journal)
     with open_input(job, tree) as table:
         # An input with no header at all, such as `[]`, has no columns to check placeholders against.
-        load(journal, options, table, _chooser(journal, job, table.columns, briefs, briefing) if table.columns else len)
+        load(journal, options, table, _chooser(journal, job, table.columns, specs, briefing) if table.columns else len)
     total, selected = journal.db.execute("SELECT count(*), count(*) FILTER (WHERE selected) FROM rows").fetchone()
     if not selected and not options.allow_empty:
         raise Refused(f"{_why_empty(job, total)} If that is fine, add --allow-empty.")
-    for brief in briefs.values():
-        require_startable(brief)
-        brief.role.endpoint.require_key()
-        if options.max_cost and not prices_of(brief).known:
+    for spec in specs.values():
+        require_startable(spec)
+        spec.role.endpoint.require_key()
+        if options.max_cost and not prices_of(spec).known:
             raise Refused(
-                f"--max-cost cannot be kept, because the price of {brief.prefix.model} is not known. "
+                f"--max-cost cannot be kept, because the price of {spec.prefix.model} is not known. "
                 "Give it with --price IN,OUT in dollars a million tokens, or use --max-tokens."
             )
     journal.set("schema", job.schema.document)
@@ -98,43 +98,43 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
     journal.set("fail_if", any_of(options.fail_if))
     for condition in options.fail_if if table.columns else ():
         check_gate(journal, condition, table.columns, job.schema.document)
-    writes = any(brief.terms.writes for brief in briefs.values())
-    if briefs and not options.apply and not writes:
+    writes = any(spec.permissions.writes for spec in specs.values())
+    if specs and not options.apply and not writes:
         raise Refused("--no-apply keeps edits as patches, and these workers cannot edit. Add --agent worker.")
-    facts = Facts(tree, Site(tree, {}, {}).in_sight, list(map(str, job.sources)), job_edits=writes)
-    scripts = sorted({path for brief in briefs.values() for path in brief.check_files})
+    facts = FileDigests(tree, WorkspacePool(tree, {}, {}).in_sight, list(map(str, job.sources)), job_edits=writes)
+    scripts = sorted({path for spec in specs.values() for path in spec.check_files})
     facts.given[SCRIPTS] = digest_of_json(list(map(of_file, scripts)))
-    reuse = decide(journal, job, briefs, facts, outside_for, recovery.writes)
+    reuse = decide(journal, job, specs, facts, outside_for, recovery.writes)
     reused = journal.value("SELECT count(*) FROM rows WHERE selected AND status = 'completed'")
     wordings = {
-        spec: wording_id(journal, brief.prefix.system, list(map(asdict, brief.prefix.tools)))
-        for spec, brief in briefs.items()
+        key: wording_id(journal, spec.prefix.system, list(map(asdict, spec.prefix.tools)))
+        for key, spec in specs.items()
     }
-    return Plan(job, briefs, facts, table.notes, total, selected, reused, reuse, recovery, wordings)
+    return Plan(job, specs, facts, table.notes, total, selected, reused, reuse, recovery, wordings)
 
 
-def prices_of(brief: Outfit) -> Prices:
-    options = brief.role.options
+def prices_of(spec: Outfit) -> Prices:
+    options = spec.role.options
     assert not isinstance(options.price, str)
-    return Prices(options.model, brief.role.endpoint, options.price)
+    return Prices(options.model, spec.role.endpoint, options.price)
 
 
 def _chooser(
-    journal: Journal, job: Job, columns: list[str], briefs: dict[int, Brief], briefing: type[Brief]
+    journal: Journal, job: Job, columns: list[str], specs: dict[int, TaskSpec], briefing: type[TaskSpec]
 ) -> Callable[[Sequence[str]], int]:
     """Gives a row's brief, which is made when its role is first met."""
     role = Template(job.options.agent, columns, "--agent")
 
     @cache
-    def brief_of(name: str) -> int:
-        brief = AutoBrief(job, columns) if name.strip().lower() == AUTO else briefing(job, job.role(name), columns)
-        briefs[spec := register(journal, brief)] = brief
-        return spec
+    def spec_of(name: str) -> int:
+        spec = AutoBrief(job, columns) if name.strip().lower() == AUTO else briefing(job, job.role(name), columns)
+        specs[key := register(journal, spec)] = spec
+        return key
 
     if role.is_constant:
-        only = brief_of(role.head)
+        only = spec_of(role.head)
         return lambda cells: only
-    return lambda cells: brief_of(role.fill(cells))
+    return lambda cells: spec_of(role.fill(cells))
 
 
 def _tree(job: Job, own: list[Path]) -> Tree:

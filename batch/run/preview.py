@@ -4,12 +4,12 @@ from itertools import islice
 
 import orjson
 
-from batch.llm.messages import Said, Usage
+from batch.core.messages import Usage, UserMessage
+from batch.core.text import count, dollars, keep_ends
+from batch.journal.journal import Journal
 from batch.llm.request import Encoder
-from batch.run.journal import Journal
 from batch.run.plan import Plan, prices_of
 from batch.run.scheduler import waiting_rows
-from batch.text import count, dollars, keep_ends
 
 _SHOWN, _SAMPLED = 3, 200
 _OUTPUT_TOKENS = 300
@@ -19,18 +19,18 @@ def preview(journal: Journal, plan: Plan) -> str:
     rows = list(islice(waiting_rows(journal), _SAMPLED))
     if not rows:
         return "Nothing would run."
-    setups = {key: (Encoder(b.prefix, b.role.endpoint), prices_of(b)) for key, b in plan.briefs.items()}
-    first = plan.briefs[rows[0].spec]
+    setups = {key: (Encoder(b.prefix, b.role.endpoint), prices_of(b)) for key, b in plan.specs.items()}
+    first = plan.specs[rows[0].spec]
     parts = [f"--- system ---\n{first.prefix.system}\nTools: {', '.join(first.tools)}"]
     tokens, costs = 0, []
     for row in rows:
-        brief, (encoder, prices) = plan.briefs[row.spec], setups[row.spec]
-        task = brief.task(orjson.loads(row.cells))
+        spec, (encoder, prices) = plan.specs[row.spec], setups[row.spec]
+        task = spec.task(orjson.loads(row.cells))
         if len(parts) <= _SHOWN:
             parts.append(f"--- {row.item_id} ---\n{keep_ends(task, 4000)}")
-        usage = Usage(len(encoder.encode([Said(task)])) // 4, _OUTPUT_TOKENS)
+        usage = Usage(len(encoder.encode([UserMessage(task)])) // 4, _OUTPUT_TOKENS)
         tokens += usage.input
-        costs.append(prices.cost(usage, brief.prefix.service_tier))
+        costs.append(prices.cost(usage, spec.prefix.service_tier))
     scale = plan.to_run / len(rows)
     cost = None if None in costs else sum(filter(None, costs)) * scale
     parts.append(

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from batch.errors import Refused
-from batch.run.journal import Journal
-from batch.run.ledger import EditHistory
-from batch.sandbox.changes import Change, load, same_content
-from batch.sandbox.landing import Moved, discard_staged, is_torn, land
-from batch.sandbox.traces import Edit, Version, standing
+from batch.core.changes import Change, load, same_content
+from batch.core.errors import Refused
+from batch.journal.edits import EditHistory
+from batch.journal.journal import Journal
+from batch.workspace.edits.landing import Moved, discard_staged, is_torn, land
+from batch.workspace.edits.traces import Edit, Version, standing
 
 
 @dataclass

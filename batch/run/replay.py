@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from batch.errors import ToolError
+from batch.core.changes import Change
+from batch.core.errors import ToolError
+from batch.core.text import ascii_json, one_line
 from batch.job.command import plain_words, row_variables
-from batch.sandbox import recording
-from batch.sandbox.changes import Change
-from batch.sandbox.facts import Facts
+from batch.job.own_scripts import is_among
+from batch.job.spec import TaskSpec
 from batch.sandbox.policy import Command
-from batch.sandbox.recording import Reads, Step, names_git
-from batch.sandbox.workspace import Purpose, Workspace
-from batch.text import ascii_json, one_line
-from batch.worker.brief import Brief
-from batch.worker.check_files import is_among
+from batch.workspace import row as recording
+from batch.workspace.base import Purpose, Workspace
+from batch.workspace.reads.digests import FileDigests
+from batch.workspace.row import Reads, Step, names_git
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,19 @@ def recording_in(text: str, started_at: float, result_json: str) -> Recording:
 
 
 class Replay:
-    def __init__(self, then: Recording, brief: Brief, cells: Sequence[str], workspace: Workspace, facts: Facts) -> None:
-        self._then, self._brief, self._cells, self._workspace, self._facts = then, brief, cells, workspace, facts
-        self._on_checkout = bool(brief.revision)
+    def __init__(
+        self, then: Recording, spec: TaskSpec, cells: Sequence[str], workspace: Workspace, facts: FileDigests
+    ) -> None:
+        self._then, self._spec, self._cells, self._workspace, self._facts = then, spec, cells, workspace, facts
+        self._on_checkout = bool(spec.revision)
 
     async def first_difference(self) -> str | None:
         """In words for the user."""
-        brief, variables = self._brief, row_variables(self._brief.columns, self._cells)
-        checks = [] if brief.terms.network else brief.check_commands(self._cells)
+        spec, variables = self._spec, row_variables(self._spec.columns, self._cells)
+        checks = [] if spec.permissions.network else spec.check_commands(self._cells)
         checks = [check for check in checks if names_git(check) or not self._on_checkout]
         only_git = self._on_checkout and not checks and all(map(_is_only_git, self._then.steps))
-        prepare = None if only_git else brief.prepare_command(self._cells)
+        prepare = None if only_git else spec.prepare_command(self._cells)
         if prepare and (await self._workspace.run(prepare, Purpose.PREPARE, variables)).exit_code != 0:
             return "`prepare` fails now"
         for step in self._then.steps:
@@ -59,7 +61,7 @@ class Replay:
                 return _in_words(step)
         if not self._on_checkout:
             changes, _ = await self._workspace.changes()
-            changes = [change for change in changes if not is_among(change.name, brief.fixed_files(self._cells))]
+            changes = [change for change in changes if not is_among(change.name, spec.fixed_files(self._cells))]
             if recording.digest_of_changes(changes) != self._then.changes:
                 return "its commands make other edits now"
         for check in checks:
@@ -89,7 +91,7 @@ class Replay:
                 _, data = await workspace.read(*step.arguments)
             return recording.what_a_read_gave(data, root)
         argv, timeout, workdir, keep, purpose = step.arguments
-        command = Command(tuple(argv), timeout, workdir, task=self._brief.whole_task(self._cells), keep=tuple(keep))
+        command = Command(tuple(argv), timeout, workdir, task=self._spec.whole_task(self._cells), keep=tuple(keep))
         return recording.what_a_command_gave(await workspace.run(command, Purpose[purpose], {}), root)
 
     async def _come_from_files(self, times: Sequence[str], step: Step) -> bool:

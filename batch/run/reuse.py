@@ -8,18 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from batch.errors import Refused
+from batch.config.options import seconds_in
+from batch.core.changes import Change
+from batch.core.errors import Refused
+from batch.core.text import ascii_json, count
 from batch.job.job import Job
-from batch.job.options import seconds_in
-from batch.run.journal import Journal
-from batch.run.ledger import EditHistory, EditStates
+from batch.job.spec import TaskSpec
+from batch.journal.edits import EditHistory, EditStates
+from batch.journal.journal import Journal
+from batch.journal.specs import TASK, changed_settings, stored_settings
+from batch.journal.standing import EditedRow, edited_rows
 from batch.run.replay import Recording, recording_in
-from batch.run.specs import TASK, changed_settings, stored_settings
-from batch.run.standing import EditedRow, edited_rows
-from batch.sandbox.changes import Change
-from batch.sandbox.facts import GIT, INPUT, OUTSIDE, SURROUNDINGS, TREE, Facts
-from batch.text import ascii_json, count
-from batch.worker.brief import Brief
+from batch.workspace.reads.digests import GIT, INPUT, OUTSIDE, SURROUNDINGS, TREE, FileDigests
 
 _SAME_ROW = "attempts.digest = rows.digest AND attempts.copy = rows.copy"
 # Those whose edits were applied have no context, and are judged by their edits alone.
@@ -62,7 +62,12 @@ def seconds_outside_counts(journal: Journal) -> float:
 
 
 def decide(
-    journal: Journal, job: Job, briefs: Mapping[int, Brief], facts: Facts, outside_for: float, landing: Sequence[Change]
+    journal: Journal,
+    job: Job,
+    specs: Mapping[int, TaskSpec],
+    facts: FileDigests,
+    outside_for: float,
+    landing: Sequence[Change],
 ) -> Reuse:
     """Marks the rows that need no work as completed. `landing` are interrupted edits that are about to be written."""
     options, now = job.options, time.time()
@@ -76,19 +81,19 @@ def decide(
     facts.gone_edits = states.gone
     if not options.keep_stale and options.max_age is None:
         _retire_outside(journal, now - outside_for)
-    _StandingEdits(journal, job, briefs, states, reuse, fresh_from).decide()
+    _StandingEdits(journal, job, specs, states, reuse, fresh_from).decide()
     _keep_what_holds(journal, facts, reuse, set_up=bool(options.setup or options.checkout))
     if options.keep_stale:
         _keep_stale(journal, reuse)
         reuse.reasons.clear()
     reuse.recheck = journal.value("SELECT count(*) FROM rows WHERE recheck")
     _mark_stale(journal, states)
-    reuse.reasons += _other_reasons(journal, briefs, reuse, fresh=options.fresh)
+    reuse.reasons += _other_reasons(journal, specs, reuse, fresh=options.fresh)
     journal.db.execute("UPDATE rows SET status = 'pending' WHERE status = 'set aside'")
     return reuse
 
 
-def judge(journal: Journal, index: int, context: str, facts: Facts, oldest: float) -> Verdict:
+def judge(journal: Journal, index: int, context: str, facts: FileDigests, oldest: float) -> Verdict:
     """The row's latest attempt that was given what it would be given now, or else one that a replay can judge."""
     query = f"""SELECT id, facts, steps, started_at, result_json FROM rows JOIN attempts ON {_CANDIDATE}
                 WHERE idx = :index AND context = :context ORDER BY id DESC"""
@@ -119,9 +124,15 @@ class _StandingEdits:
     """A row whose edits are in the files is never worked on top of them unasked."""
 
     def __init__(
-        self, journal: Journal, job: Job, briefs: Mapping[int, Brief], states: EditStates, reuse: Reuse, fresh_from: int
+        self,
+        journal: Journal,
+        job: Job,
+        specs: Mapping[int, TaskSpec],
+        states: EditStates,
+        reuse: Reuse,
+        fresh_from: int,
     ) -> None:
-        self._journal, self._job, self._briefs, self._states = journal, job, briefs, states
+        self._journal, self._job, self._specs, self._states = journal, job, specs, states
         self._reuse, self._fresh_from = reuse, fresh_from
         self._settings = stored_settings(journal)
         self._refused: list[list[str]] = []
@@ -140,7 +151,7 @@ class _StandingEdits:
     def _decide(self, row: EditedRow, index: int) -> None:
         options, reuse, latest = self._job.options, self._reuse, row.attempts[-1]
         spec, selected = self._journal.db.execute("SELECT spec, selected FROM rows WHERE idx = ?", [index]).fetchone()
-        edits = self._briefs[spec].applies and self._briefs[spec].terms.writes
+        edits = self._specs[spec].applies and self._specs[spec].permissions.writes
         results = self._results_since(row)
         changed = {attempt: self._task_changes(then, spec) for attempt, then in results}
         same = [attempt for attempt, _ in results if not changed[attempt] and not row.cells_changed]
@@ -204,7 +215,7 @@ def _retire_outside(journal: Journal, before: float) -> None:
         )
 
 
-def _keep_what_holds(journal: Journal, facts: Facts, reuse: Reuse, *, set_up: bool) -> None:
+def _keep_what_holds(journal: Journal, facts: FileDigests, reuse: Reuse, *, set_up: bool) -> None:
     waiting, oldest = f"status = 'pending' AND {_HAS_CANDIDATE}", {"oldest": reuse.oldest}
     if set_up:
         journal.db.execute(f"UPDATE rows SET recheck = 1 WHERE {waiting}", oldest)
@@ -252,7 +263,7 @@ def _mark_stale(journal: Journal, states: EditStates) -> None:
     )
 
 
-def _other_reasons(journal: Journal, briefs: Mapping[int, Brief], reuse: Reuse, *, fresh: bool) -> Counter[str]:
+def _other_reasons(journal: Journal, specs: Mapping[int, TaskSpec], reuse: Reuse, *, fresh: bool) -> Counter[str]:
     settings, reasons = stored_settings(journal), Counter[str]()
     for now, then, status, applied, outside, too_old, number in journal.db.execute(
         f"""SELECT rows.spec, latest.spec, latest.status, latest.context IS NULL,
@@ -269,7 +280,7 @@ def _other_reasons(journal: Journal, briefs: Mapping[int, Brief], reuse: Reuse, 
         elif applied:
             reason = "edits reverted"
         elif then != now:
-            reason = " and ".join(changed_settings(settings[then], briefs[now])) + " changed"
+            reason = " and ".join(changed_settings(settings[then], specs[now])) + " changed"
         else:
             reason = "older than --max-age" if too_old else "reached outside the sandbox" if outside else "superseded"
         reasons[reason] += number

@@ -7,44 +7,44 @@ from functools import partial
 
 import orjson
 
-from batch.errors import ErrorKind, JobStopped, Refused, RowFailed, WorkspaceLost
+from batch.core.errors import ErrorKind, JobStopped, Refused, RowFailed, WorkspaceLost
+from batch.core.events import Observer
+from batch.core.messages import Totals
+from batch.core.slot import Slot
+from batch.core.stop import StopSignal
+from batch.core.text import keep_ends
+from batch.job.spec import TaskSpec
+from batch.journal.attempts import Attempt, Recorder, Row
+from batch.journal.edits import NotKept
+from batch.journal.journal import Journal
 from batch.llm.endpoint import masked
-from batch.llm.messages import Spend
 from batch.run.applier import Applier, Mismatch
 from batch.run.approvals import Approvals
-from batch.run.crew import Crew
-from batch.run.halt import Halt
-from batch.run.journal import Journal
-from batch.run.ledger import NotKept
-from batch.run.observer import Observer
+from batch.run.choosing import AutoBrief
 from batch.run.plan import Plan
-from batch.run.recorder import Attempt, Recorder, Row
 from batch.run.replay import Recording, Replay, recording_json
 from batch.run.reuse import confirm, judge
-from batch.run.setup import Setting, set_up
+from batch.run.setup import SetupResult, set_up
 from batch.run.undo import take_back, why_not_undone
-from batch.sandbox.facts import REFS, of_text
-from batch.sandbox.landing import Moved
-from batch.sandbox.lines import Overlap
-from batch.sandbox.local import LocalWorkspace
-from batch.sandbox.patch import diff_to_show
-from batch.sandbox.recording import Reads, RecordedWorkspace
-from batch.sandbox.reservations import Reservations
-from batch.sandbox.room import is_out_of_room
-from batch.sandbox.site import Site
-from batch.sandbox.workspace import Terms, Workspace
-from batch.seat import Seat
-from batch.text import keep_ends
-from batch.worker.agent import Agent
-from batch.worker.brief import Brief
-from batch.worker.choosing import AutoBrief
-from batch.worker.outfit import Outfit
-from batch.worker.tool import Desk
+from batch.run.workers import Crew
+from batch.worker.agent.config import Outfit
+from batch.worker.agent.loop import Agent
+from batch.worker.tools.base import Desk
 from batch.worker.work import Outcome, work
+from batch.workspace.base import Permissions, Workspace
+from batch.workspace.edits.landing import Moved
+from batch.workspace.edits.lines import Overlap
+from batch.workspace.edits.patch import diff_to_show
+from batch.workspace.edits.reservations import Reservations
+from batch.workspace.local import LocalWorkspace
+from batch.workspace.pool import WorkspacePool
+from batch.workspace.reads.digests import REFS, of_text
+from batch.workspace.room import is_out_of_room
+from batch.workspace.row import Reads, RowWorkspace
 
 _LONGEST_DIFF = 200_000
 _MOST_MOVES = 5  # Or a row that brings its node down would take the whole cluster with it.
-_NO_SETTING = Setting()
+_NO_SETTING = SetupResult()
 
 
 class _Standing(Exception):
@@ -56,40 +56,47 @@ class _Standing(Exception):
 
 class RowRunner:
     def __init__(
-        self, journal: Journal, plan: Plan, crew: Crew, site: Site, recorder: Recorder, observer: Observer, halt: Halt
+        self,
+        journal: Journal,
+        plan: Plan,
+        crew: Crew,
+        pool: WorkspacePool,
+        recorder: Recorder,
+        observer: Observer,
+        stop_signal: StopSignal,
     ) -> None:
         self.plan, self.recorder, self.observer = plan, recorder, observer
-        self._journal, self._crew, self._site, self._halt = journal, crew, site, halt
+        self._journal, self._crew, self._pool, self._stop_signal = journal, crew, pool, stop_signal
         self._approvals = Approvals(journal, recorder, plan.job.options, observer)
         self._applier = Applier(journal, recorder, plan.facts)
-        self._reservations = Reservations(site.tree.root)
-        if site.repository:
-            plan.facts.given[REFS] = of_text(site.repository.refs)
+        self._reservations = Reservations(pool.tree.root)
+        if pool.repository:
+            plan.facts.given[REFS] = of_text(pool.repository.refs)
 
-    async def run(self, row: Row, seat: Seat) -> Outcome | None:
+    async def run(self, row: Row, slot: Slot) -> Outcome | None:
         """None if the row needed no work."""
-        spend, number, role = Spend(), row.tries, self.plan.briefs[row.spec].role.name
+        spend, number, role = Totals(), row.tries, self.plan.specs[row.spec].role.name
         retries, may_redo = 0 if row.idx in self.plan.reuse.held else self.plan.job.options.retries, True
         try:
             while True:
-                attempt = self.recorder.begin(row, number := number + 1, role, spend, seat.clock)
+                attempt = self.recorder.begin(row, number := number + 1, role, spend, slot.deadline)
                 if row.selected:
                     self.observer.row_started(attempt)
-                outcome = await self._recorded(attempt, seat, may_redo)
+                outcome = await self._recorded(attempt, slot, may_redo)
                 if outcome is None or outcome.error_kind in (None, ErrorKind.APPROVAL_REQUIRED, ErrorKind.STOPPED):
                     return outcome
                 if attempt.status == "redone":
                     may_redo &= outcome.error_kind is not ErrorKind.CONFLICT
-                elif (retries := retries - 1) < 0 or self._halt.stop:
+                elif (retries := retries - 1) < 0 or self._stop_signal.stop:
                     return outcome
-                await seat.take()  # It may have failed while it was waiting without one.
+                await slot.take()  # It may have failed while it was waiting without one.
         finally:
             self._reservations.release(row.item_id)
 
-    async def _recorded(self, attempt: Attempt, seat: Seat, may_redo: bool) -> Outcome | None:
+    async def _recorded(self, attempt: Attempt, slot: Slot, may_redo: bool) -> Outcome | None:
         status = "failed"
         try:
-            await self._attempt(attempt, seat)
+            await self._attempt(attempt, slot)
             status = "completed"
         except _Standing as standing:
             self.recorder.drop(attempt, standing.attempt)
@@ -98,7 +105,7 @@ class RowRunner:
             return None
         except RowFailed as failure:
             attempt.fail(failure.kind, masked(failure.message, self.plan.secrets))
-            repeatable = not self.plan.briefs[attempt.row.spec].is_ask
+            repeatable = not self.plan.specs[attempt.row.spec].is_ask
             status = "redone" if may_redo and repeatable and isinstance(failure, Mismatch) else status
         except WorkspaceLost as lost:
             attempt.fail(ErrorKind.SETUP_FAILED, str(lost))
@@ -121,30 +128,30 @@ class RowRunner:
             self.observer.row_ended(attempt)
         return attempt.outcome
 
-    async def _attempt(self, attempt: Attempt, seat: Seat) -> None:
-        brief, cells = self.plan.briefs[attempt.row.spec], orjson.loads(attempt.row.cells)
-        seconds = brief.role.options.max_runtime_seconds
+    async def _attempt(self, attempt: Attempt, slot: Slot) -> None:
+        spec, cells = self.plan.specs[attempt.row.spec], orjson.loads(attempt.row.cells)
+        seconds = spec.role.options.max_runtime_seconds
         if attempt.row.item_id in self.recorder.unwanted:
             raise RowFailed(ErrorKind.STOPPED, "stopped by the user before it started")
-        await self._clear_the_way(attempt.row, seat)
-        reads = Reads(self.plan.facts, on_checkout=bool(brief.revision))
+        await self._clear_the_way(attempt.row, slot)
+        reads = Reads(self.plan.facts, on_checkout=bool(spec.revision))
         try:
-            async with AsyncExitStack() as stack, seat.clock.limit(seconds) as deadline:
-                setting = await self._look_up(attempt, brief, cells, seat, stack)
+            async with AsyncExitStack() as stack, slot.deadline.limit(seconds) as deadline:
+                setting = await self._look_up(attempt, spec, cells, slot, stack)
                 attempt.facts = reads.facts
-                if isinstance(brief, AutoBrief):
-                    nowhere = LocalWorkspace(self._site, Terms())
-                    brief = await brief.choose(await self._agent(attempt, brief.chooser, nowhere, reads, seat), cells)
-                opening = partial(self._recorded_workspace, brief, setting, reads, seat, stack)
-                attempt.worker = agent = await self._agent(attempt, brief, await opening(), reads, seat)
+                if isinstance(spec, AutoBrief):
+                    nowhere = LocalWorkspace(self._pool, Permissions())
+                    spec = await spec.choose(await self._agent(attempt, spec.chooser, nowhere, reads, slot), cells)
+                opening = partial(self._recorded_workspace, spec, setting, reads, slot, stack)
+                attempt.worker = agent = await self._agent(attempt, spec, await opening(), reads, slot)
                 agent.desk.reopen = opening
-                if brief.role.options.tools != "none":
+                if spec.role.options.tools != "none":
                     reads.cells(cells)
-                outcome = await work(agent, brief, cells, setting.gathered, setting.other_locks)
+                outcome = await work(agent, spec, cells, setting.gathered, setting.other_locks)
         except TimeoutError:
             if not deadline.expired():
                 raise
-            if not seat.clock.was_cut:
+            if not slot.deadline.was_cut:
                 message = f"worker exceeded max runtime of {seconds:g}s; raise --max-runtime-seconds"
                 raise RowFailed(ErrorKind.TIMEOUT, message) from None
         except RowFailed as failure:
@@ -157,19 +164,19 @@ class RowRunner:
             raise JobStopped(str(error)) from None
         finally:
             attempt.worker = None
-        if seat.clock.was_cut:  # Even in the very moment of its report.
+        if slot.deadline.was_cut:  # Even in the very moment of its report.
             raise RowFailed(ErrorKind.STOPPED, "stopped by the user")
-        attempt.steps = recording_json(brief.role.name, reads, agent.desk.changes)
-        await self._commit(attempt, brief, agent, outcome)
+        attempt.steps = recording_json(spec.role.name, reads, agent.desk.changes)
+        await self._commit(attempt, spec, agent, outcome)
 
-    async def _clear_the_way(self, row: Row, seat: Seat) -> None:
+    async def _clear_the_way(self, row: Row, slot: Slot) -> None:
         """Of the row's own earlier edits, which it must not make twice."""
         if message := self.plan.reuse.held.get(row.idx):
             raise RowFailed(ErrorKind.CONFLICT, message)
         if row.idx not in self.plan.reuse.leftovers:
             return
         earlier, edits = self.plan.reuse.leftovers[row.idx]
-        await self._reservations.hold(row.item_id, edits.values(), seat.leave)
+        await self._reservations.hold(row.item_id, edits.values(), slot.leave)
         try:
             take_back(self._journal, earlier, edits)
             del self.plan.reuse.leftovers[row.idx]
@@ -181,15 +188,15 @@ class RowRunner:
             ) from None
         finally:
             self._reservations.release(row.item_id)
-        await seat.take()
+        await slot.take()
 
     async def _look_up(
-        self, attempt: Attempt, brief: Brief, cells: Sequence[str], seat: Seat, stack: AsyncExitStack
-    ) -> Setting:
+        self, attempt: Attempt, spec: TaskSpec, cells: Sequence[str], slot: Slot, stack: AsyncExitStack
+    ) -> SetupResult:
         """Sets the row up, and goes no further if an earlier attempt is still good."""
         row, facts, setting = attempt.row, self.plan.facts, _NO_SETTING
-        if brief.setup or brief.revision:
-            setting = await set_up(brief, cells, self._site, attempt, stack)
+        if spec.setup or spec.revision:
+            setting = await set_up(spec, cells, self._pool, attempt, stack)
             attempt.context = setting.digest
         if not row.recheck or attempt.number > row.tries + 1:
             return setting
@@ -198,12 +205,12 @@ class RowRunner:
         if verdict.attempt and verdict.replay:
             attempt.step("replaying its commands")
             now = {REFS: facts.now(REFS)} if setting.clone else await facts.surroundings()
-            if difference := await self._replay(verdict.replay, brief, cells, setting, seat):
+            if difference := await self._replay(verdict.replay, spec, cells, setting, slot):
                 attempt.add("", "note", {"text": masked(f"It runs again, because {difference}", self.plan.secrets)})
                 if not row.selected:
                     raise _Standing(None)
                 # The commands may have written in its clone.
-                return await set_up(brief, cells, self._site, attempt, stack) if setting.clone else setting
+                return await set_up(spec, cells, self._pool, attempt, stack) if setting.clone else setting
             with self.recorder.writing():
                 confirm(self._journal, verdict.attempt, now)
         if verdict.attempt or not row.selected:
@@ -211,46 +218,46 @@ class RowRunner:
         return setting
 
     async def _replay(
-        self, then: Recording, brief: Brief, cells: Sequence[str], setting: Setting, seat: Seat
+        self, then: Recording, spec: TaskSpec, cells: Sequence[str], setting: SetupResult, slot: Slot
     ) -> str | None:
-        brief = brief.choices.get(then.role, brief)
-        with seat.clock.paused():  # Its commands have their own timeouts, and the worker may yet need all the time.
+        spec = spec.choices.get(then.role, spec)
+        with slot.deadline.paused():  # Its commands have their own timeouts, and the worker may yet need all the time.
             async with AsyncExitStack() as stack:
-                workspace = await self._workspace(brief, setting, seat, stack)
-                return await Replay(then, brief, cells, workspace, self.plan.facts).first_difference()
+                workspace = await self._workspace(spec, setting, slot, stack)
+                return await Replay(then, spec, cells, workspace, self.plan.facts).first_difference()
 
     async def _recorded_workspace(
-        self, brief: Brief, setting: Setting, reads: Reads, seat: Seat, stack: AsyncExitStack
+        self, spec: TaskSpec, setting: SetupResult, reads: Reads, slot: Slot, stack: AsyncExitStack
     ) -> Workspace:
-        return RecordedWorkspace(await self._workspace(brief, setting, seat, stack), brief.terms, reads)
+        return RowWorkspace(await self._workspace(spec, setting, slot, stack), spec.permissions, reads)
 
-    async def _workspace(self, brief: Brief, setting: Setting, seat: Seat, stack: AsyncExitStack) -> Workspace:
-        workspace = await self._crew.workspace(self._site, brief, setting.clone, seat)
+    async def _workspace(self, spec: TaskSpec, setting: SetupResult, slot: Slot, stack: AsyncExitStack) -> Workspace:
+        workspace = await self._crew.workspace(self._pool, spec, setting.clone, slot)
         stack.push_async_callback(workspace.close)
         return workspace
 
-    async def _agent(self, attempt: Attempt, outfit: Outfit, workspace: Workspace, reads: Reads, seat: Seat) -> Agent:
+    async def _agent(self, attempt: Attempt, outfit: Outfit, workspace: Workspace, reads: Reads, slot: Slot) -> Agent:
         options, role = outfit.role.options, outfit.role.definition
         # A nickname goes round by row, so rows that run side by side differ.
         attempt.agent = (
-            f"{role.nicknames[seat.rank % len(role.nicknames)]} ({role.name})" if role.nicknames else role.name
+            f"{role.nicknames[slot.rank % len(role.nicknames)]} ({role.name})" if role.nicknames else role.name
         )
         approve = partial(self._approvals.require, attempt)
-        root, secrets = self._site.tree.root, self.plan.secrets
+        root, secrets = self._pool.tree.root, self.plan.secrets
         desk = Desk(root, workspace, reads, attempt, attempt.spend, secrets, approve, options.max_turns)
-        return Agent(await self._crew.kit(outfit), desk, seat)
+        return Agent(await self._crew.kit(outfit), desk, slot)
 
-    async def _commit(self, attempt: Attempt, brief: Brief, agent: Agent, outcome: Outcome) -> None:
+    async def _commit(self, attempt: Attempt, spec: TaskSpec, agent: Agent, outcome: Outcome) -> None:
         desk, changes = agent.desk, agent.desk.changes
-        if changes and brief.applies and not brief.terms.in_place:
+        if changes and spec.applies and not spec.permissions.in_place:
             attempt.step("waiting for reserved files")
-            await self._reservations.hold(attempt.row.item_id, [change.name for change in changes], agent.seat.leave)
+            await self._reservations.hold(attempt.row.item_id, [change.name for change in changes], agent.slot.leave)
         attempt.outcome, attempt.changed_files = outcome, [change.name for change in changes]
         if not changes:
             return
-        if not brief.applies:
+        if not spec.applies:
             self._applier.keep_as_patch(attempt, changes)
-        elif brief.terms.in_place:
+        elif spec.permissions.in_place:
             self._applier.record_made(attempt, changes)
         else:
             changes = self._applier.apply(attempt, changes, desk.edit_logs)

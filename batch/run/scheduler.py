@@ -3,77 +3,85 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 
-from batch.errors import ErrorKind, ExitCode, JobStopped
+from batch.core.errors import ErrorKind, ExitCode, JobStopped
+from batch.core.slot import Slot, Slots
+from batch.core.stop import Stop, StopSignal
+from batch.journal.attempts import Row
+from batch.journal.journal import Journal
+from batch.journal.results import batches
 from batch.llm.budget import Budget, BudgetSpent
 from batch.run.control import obey
-from batch.run.halt import Halt, Stop
-from batch.run.journal import Journal
-from batch.run.recorder import Row
-from batch.run.results import batches
 from batch.run.row import RowRunner
-from batch.run.tally import Tally
-from batch.seat import Seat, Slots
+from batch.run.tally import Progress
 
 _TICK = 0.1
 _GRACE = 2  # For replies that are under way when the server turns out to be unusable.
 
 
 class Scheduler:
-    def __init__(self, journal: Journal, runner: RowRunner, tally: Tally, budget: Budget, halt: Halt) -> None:
-        self._journal, self._runner, self._tally, self._budget, self._halt = journal, runner, tally, budget, halt
+    def __init__(
+        self, journal: Journal, runner: RowRunner, progress: Progress, budget: Budget, stop_signal: StopSignal
+    ) -> None:
+        self._journal, self._runner, self._progress, self._budget, self._stop_signal = (
+            journal,
+            runner,
+            progress,
+            budget,
+            stop_signal,
+        )
         self._slots = Slots(runner.plan.job.options.max_concurrency)
         self._aborts = runner.plan.job.options.on_approval == "abort"
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    async def run(self, finale: Callable[[Seat], Awaitable[None]] | None = None) -> None:
+    async def run(self, finale: Callable[[Slot], Awaitable[None]] | None = None) -> None:
         """`finale` follows the last row, unless the job is stopping, and is stopped as a row would be."""
-        self._halt.listen(self._stopping)
+        self._stop_signal.listen(self._stopping)
         try:
             async with asyncio.TaskGroup() as group:
                 ticking = group.create_task(self._tick())
                 await self._feed()
-                if finale and not self._halt.stop:
+                if finale and not self._stop_signal.stop:
                     self._tasks[""] = group.create_task(self._finale(finale))
                     await asyncio.wait([self._tasks[""]])
                 ticking.cancel()
             await asyncio.sleep(0)  # Lets the last cut-off rows be recorded.
         finally:
-            self._halt.listen(None)
-        self._runner.observer.progress(self._tally)
+            self._stop_signal.listen(None)
+        self._runner.observer.progress(self._progress)
 
     async def _feed(self) -> None:
         async with asyncio.TaskGroup() as group:
             for row in waiting_rows(self._journal):
-                seat = Seat(self._slots, row.idx)
-                await seat.take()
-                while self._runner.observer.holds_new_rows and not self._halt.stop:
+                slot = Slot(self._slots, row.idx)
+                await slot.take()
+                while self._runner.observer.holds_new_rows and not self._stop_signal.stop:
                     await asyncio.sleep(_TICK)
-                if self._halt.stop:
-                    seat.leave()
+                if self._stop_signal.stop:
+                    slot.leave()
                     break
-                self._tally.started += row.selected
-                self._tasks[row.item_id] = group.create_task(self._row(row, seat))
+                self._progress.started += row.selected
+                self._tasks[row.item_id] = group.create_task(self._row(row, slot))
 
-    async def _row(self, row: Row, seat: Seat) -> None:
-        self._tally.running += 1
+    async def _row(self, row: Row, slot: Slot) -> None:
+        self._progress.running += 1
         try:
-            if (outcome := await self._runner.run(row, seat)) is None:
-                self._tally.reused += row.selected
+            if (outcome := await self._runner.run(row, slot)) is None:
+                self._progress.reused += row.selected
                 return
-            if stop := self._tally.add(outcome):
-                self._halt.request(stop)
+            if stop := self._progress.add(outcome):
+                self._stop_signal.request(stop)
             if outcome.error_kind is ErrorKind.APPROVAL_REQUIRED and self._aborts:
-                self._halt.request(Stop(f"{row.item_id} needed an approval", ExitCode.APPROVAL_NEEDED, grace=0))
+                self._stop_signal.request(Stop(f"{row.item_id} needed an approval", ExitCode.APPROVAL_NEEDED, grace=0))
         except JobStopped as error:
             self._stop_for(error)
         finally:
-            self._tally.running -= 1
+            self._progress.running -= 1
             del self._tasks[row.item_id]
-            seat.leave()
+            slot.leave()
 
-    async def _finale(self, finale: Callable[[Seat], Awaitable[None]]) -> None:
+    async def _finale(self, finale: Callable[[Slot], Awaitable[None]]) -> None:
         try:
-            await finale(Seat(self._slots, 0))
+            await finale(Slot(self._slots, 0))
         except JobStopped as error:
             self._stop_for(error)
 
@@ -84,17 +92,17 @@ class Scheduler:
             await asyncio.sleep(_TICK)
             try:
                 self._runner.recorder.save_progress()
-                obey(self._journal, self._runner.recorder, self._halt)
+                obey(self._journal, self._runner.recorder, self._stop_signal)
             except JobStopped as error:
                 self._stop_for(error)
-            self._runner.observer.progress(self._tally)
+            self._runner.observer.progress(self._progress)
 
     def _stop_for(self, error: JobStopped) -> None:
         if isinstance(error, BudgetSpent):
-            self._halt.request(Stop(str(error)))
+            self._stop_signal.request(Stop(str(error)))
         else:
             self._budget.close(str(error))
-            self._halt.request(Stop(str(error), grace=_GRACE))
+            self._stop_signal.request(Stop(str(error), grace=_GRACE))
 
     def _stopping(self, stop: Stop) -> None:
         if stop.grace is not None:

@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from batch.cluster.limits import runs_commands
-from batch.errors import ErrorKind, RowFailed
+from batch.core.errors import ErrorKind, RowFailed
+from batch.core.text import digest, encoding_of, keep_ends, one_line
 from batch.job.command import row_variables
-from batch.sandbox.checkout import Clone
-from batch.sandbox.locks import differing_locks
-from batch.sandbox.own_files import pointed
+from batch.job.spec import TaskSpec
+from batch.run.cluster_limits import runs_commands
 from batch.sandbox.process import capture
-from batch.sandbox.site import Site
-from batch.sandbox.tree import LARGEST_FILE, user_env
-from batch.text import digest, encoding_of, keep_ends, one_line
-from batch.worker.brief import Brief
-from batch.worker.tool import Transcript
+from batch.worker.tools.base import Transcript
+from batch.workspace.checkout import Clone
+from batch.workspace.lock_files import differing_locks
+from batch.workspace.own_files import pointed
+from batch.workspace.pool import WorkspacePool
+from batch.workspace.tree import LARGEST_FILE, user_env
 
 
 @dataclass(frozen=True)
-class Setting:
+class SetupResult:
     clone: Clone | None = None
     gathered: str | None = None  # The setup command's output.
     digest: str = ""
@@ -29,32 +29,32 @@ class Setting:
 
 
 async def set_up(
-    brief: Brief, cells: Sequence[str], site: Site, transcript: Transcript, stack: AsyncExitStack
-) -> Setting:
+    spec: TaskSpec, cells: Sequence[str], pool: WorkspacePool, transcript: Transcript, stack: AsyncExitStack
+) -> SetupResult:
     clone = output = None
-    if brief.revision and site.repository:
+    if spec.revision and pool.repository:
         transcript.step("checkout")
-        stack.callback(site.discard, folder := site.new_folder())
-        revision = brief.revision.fill(cells).strip()
-        clone = await site.repository.check_out(revision, brief.role.options.fetch, site.tree.root, folder)
+        stack.callback(pool.discard, folder := pool.new_folder())
+        revision = spec.revision.fill(cells).strip()
+        clone = await pool.repository.check_out(revision, spec.role.options.fetch, pool.tree.root, folder)
         transcript.add("", "note", {"text": f"Checked out {revision} at {clone.commit}."})
-    if brief.setup:
+    if spec.setup:
         transcript.step("setup")
-        place = clone.workspace if clone else site.tree.root
-        argv = brief.setup.fill(cells)
-        for own in brief.setup_files if clone else ():  # It has the user's rights, and the revision is someone else's.
-            argv = pointed(argv, own.word, os.path.normpath(f"{site.tree.root}/{own.name}"))
-        output = await _run(argv, place, row_variables(brief.columns, cells))
+        place = clone.workspace if clone else pool.tree.root
+        argv = spec.setup.fill(cells)
+        for own in spec.setup_files if clone else ():  # It has the user's rights, and the revision is someone else's.
+            argv = pointed(argv, own.word, os.path.normpath(f"{pool.tree.root}/{own.name}"))
+        output = await _run(argv, place, row_variables(spec.columns, cells))
     text = None if output is None else output.decode(encoding_of(output) or "utf-8", "replace")
-    locks = await _other_locks(brief, site, clone) if clone else ()
-    return Setting(clone, text, digest((clone.commit if clone else "").encode() + (output or b"")), locks)
+    locks = await _other_locks(spec, pool, clone) if clone else ()
+    return SetupResult(clone, text, digest((clone.commit if clone else "").encode() + (output or b"")), locks)
 
 
-async def _other_locks(brief: Brief, site: Site, clone: Clone) -> list[str]:
+async def _other_locks(spec: TaskSpec, pool: WorkspacePool, clone: Clone) -> list[str]:
     """`prepare` installs the row's own packages, and a cluster's nodes do not get the user's."""
-    if not runs_commands(brief) or brief.prepare or brief.job.options.cluster:
+    if not runs_commands(spec) or spec.prepare or spec.job.options.cluster:
         return []
-    return await asyncio.to_thread(lambda: differing_locks(clone, site.survey.shared))
+    return await asyncio.to_thread(lambda: differing_locks(clone, pool.survey.shared))
 
 
 async def _run(argv: Sequence[str], folder: str, variables: dict[str, str]) -> bytes:

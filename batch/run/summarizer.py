@@ -7,23 +7,23 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from batch.errors import JobStopped, Refused, RowFailed
-from batch.llm.messages import Json, Spend
+from batch.core.errors import JobStopped, Refused, RowFailed
+from batch.core.events import Observer
+from batch.core.messages import Json, Totals
+from batch.core.slot import Slot
+from batch.core.text import ascii_json, compact_json, keep_ends, printable
+from batch.journal.journal import Journal
 from batch.llm.model import ContextFull
-from batch.run.crew import Crew
-from batch.run.journal import Journal
-from batch.run.observer import Observer
 from batch.run.outputs import publish, summary_path
 from batch.run.plan import Plan
-from batch.sandbox.local import LocalWorkspace
-from batch.sandbox.recording import Reads
-from batch.sandbox.site import Site
-from batch.sandbox.workspace import Terms
-from batch.seat import Seat
-from batch.text import ascii_json, compact_json, keep_ends, printable
-from batch.worker.agent import Agent
-from batch.worker.outfit import toolless
-from batch.worker.tool import Action, Desk
+from batch.run.workers import Crew
+from batch.worker.agent.config import toolless
+from batch.worker.agent.loop import Agent
+from batch.worker.tools.base import ApprovalRequest, Desk
+from batch.workspace.base import Permissions
+from batch.workspace.local import LocalWorkspace
+from batch.workspace.pool import WorkspacePool
+from batch.workspace.row import Reads
 
 _PART = 200_000  # Characters a request. A server with a smaller window says so, and the part is halved.
 _SYSTEM = (
@@ -39,14 +39,14 @@ _MARKUP = re.compile(r"<(?=[A-Za-z/!?])|!(?=\[)")
 
 
 class Summarizer:
-    def __init__(self, journal: Journal, plan: Plan, crew: Crew, site: Site, observer: Observer) -> None:
-        self._journal, self._plan, self._crew, self._site, self._observer = journal, plan, crew, site, observer
-        job, roles = plan.job, [brief.role for brief in plan.briefs.values()]
+    def __init__(self, journal: Journal, plan: Plan, crew: Crew, pool: WorkspacePool, observer: Observer) -> None:
+        self._journal, self._plan, self._crew, self._pool, self._observer = journal, plan, crew, pool, observer
+        job, roles = plan.job, [spec.role for spec in plan.specs.values()]
         role = roles[0] if len(roles) == 1 else job.role("default")
         self._outfit = toolless(job, role, f"{_SYSTEM}{job.options.summarize}")
         self._part = _PART
 
-    async def run(self, seat: Seat) -> None:
+    async def run(self, slot: Slot) -> None:
         key = hashlib.sha256(ascii_json([self._outfit.prefix.system, self._outfit.prefix.model]).encode())
         empty = key.hexdigest()
         for entry in self._entries():
@@ -57,7 +57,7 @@ class Summarizer:
         elif earlier.get("key") != key.hexdigest() or self._plan.job.options.fresh:
             self._observer.say("Writing the summary.")
             try:
-                text = await self._report(self._entries(), seat)
+                text = await self._report(self._entries(), slot)
             except (RowFailed, Refused) as error:
                 raise JobStopped(getattr(error, "message", str(error))) from None
             self._journal.set("summary", {"key": key.hexdigest(), "text": text})
@@ -68,7 +68,7 @@ class Summarizer:
             outcome = result if status == "completed" else f"FAILED ({kind}): {error}"
             yield f"item id {compact_json(item_id)}, input {keep_ends(cells, 300)}: {outcome}"
 
-    async def _report(self, entries: Iterable[str], seat: Seat) -> str:
+    async def _report(self, entries: Iterable[str], slot: Slot) -> str:
         """Notes on the parts, then notes on the notes, until all that is left fits one request."""
         size = float("inf")
         while True:
@@ -76,14 +76,14 @@ class Summarizer:
             first = list(islice(parts, 2))
             if len(first) < 2:
                 try:
-                    return await self._ask(_REPORT, "".join(first), seat)
+                    return await self._ask(_REPORT, "".join(first), slot)
                 except ContextFull:
                     self._halve("".join(first))
                     entries = first
                     continue
             notes: list[str] = []
             while wave := first or list(islice(parts, self._plan.job.options.max_concurrency)):
-                tasks, first = [asyncio.ensure_future(self._notes(part, seat)) for part in wave], []
+                tasks, first = [asyncio.ensure_future(self._notes(part, slot)) for part in wave], []
                 try:
                     notes += [note for each in await asyncio.gather(*tasks) for note in each]
                 finally:
@@ -93,12 +93,12 @@ class Summarizer:
                 raise JobStopped("the model's notes do not get shorter; use a model with a larger context window")
             entries, size = notes, sum(map(len, notes))
 
-    async def _notes(self, part: str, seat: Seat) -> list[str]:
+    async def _notes(self, part: str, slot: Slot) -> list[str]:
         try:
-            return [await self._ask(_NOTES, part, seat)]
+            return [await self._ask(_NOTES, part, slot)]
         except ContextFull:
             self._halve(part)
-            return [note for half in list(self._parts([part])) for note in await self._notes(half, seat)]
+            return [note for half in list(self._parts([part])) for note in await self._notes(half, slot)]
 
     def _halve(self, too_long: str) -> None:
         self._part = min(self._part, len(too_long) // 2)
@@ -119,17 +119,17 @@ class Summarizer:
         if part:
             yield part
 
-    async def _ask(self, request: str, text: str, ours: Seat) -> str:
-        seat, workspace = Seat(ours.slots, 0), LocalWorkspace(self._site, Terms())
+    async def _ask(self, request: str, text: str, ours: Slot) -> str:
+        slot, workspace = Slot(ours.slots, 0), LocalWorkspace(self._pool, Permissions())
         reads = Reads(self._plan.facts, on_checkout=False)
-        desk = Desk(self._site.tree.root, workspace, reads, _Unrecorded(), Spend(), [], _never_asked, turns_left=3)
-        agent = Agent(await self._crew.kit(self._outfit), desk, seat)
+        desk = Desk(self._pool.tree.root, workspace, reads, _Unrecorded(), Totals(), [], _never_asked, turns_left=3)
+        agent = Agent(await self._crew.kit(self._outfit), desk, slot)
         agent.tell("prompt", f"{request} The whole job has {_counts(self._journal)}.\n\n{text}")
         try:
-            await seat.take()
+            await slot.take()
             return (await agent.run()).text
         finally:
-            seat.leave()
+            slot.leave()
 
 
 def write_summary(journal: Journal, *, force: bool) -> None:
@@ -152,5 +152,5 @@ class _Unrecorded:
         pass
 
 
-async def _never_asked(agent: Agent, action: Action) -> None:
+async def _never_asked(agent: Agent, action: ApprovalRequest) -> None:
     raise AssertionError("an agent with no tools asked for an approval")

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from batch.errors import ErrorKind
-from batch.llm.messages import Spend
-from batch.run.halt import Stop
-from batch.run.status import cause_of
-from batch.text import count, one_line
+from batch.core.errors import ErrorKind
+from batch.core.messages import Totals
+from batch.core.stop import Stop
+from batch.core.text import count, one_line
+from batch.journal.status import cause_of
 from batch.worker.work import Outcome
 
 _ALIKE = 10
@@ -20,9 +20,9 @@ _ADVICE = {
 
 
 @dataclass
-class Tally:
+class Progress:
     to_run: int
-    spent: Spend
+    spent: Totals
     max_failures: int | None
     watch_start: bool  # Off when rows have completed before: what is left may be just the rows that always fail.
     started: int = 0

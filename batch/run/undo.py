@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from batch.errors import Refused
-from batch.run.gate import rows_where
-from batch.run.journal import Journal, hold_journal, open_journal
-from batch.run.ledger import EditHistory, NotKept
+from batch.core.changes import Change, load
+from batch.core.errors import Refused
+from batch.journal.edits import EditHistory, NotKept
+from batch.journal.gate import rows_where
+from batch.journal.journal import Journal, hold_journal, open_journal
+from batch.journal.standing import EditedRow, edited_rows
+from batch.journal.status import find_row
 from batch.run.outputs import check_output, export
 from batch.run.recovery import plan_recovery, settle_what_landed
-from batch.run.standing import EditedRow, edited_rows
-from batch.run.status import find_row
-from batch.sandbox.changes import Change, load
-from batch.sandbox.landing import Moved, land
-from batch.sandbox.lines import Overlap, taken_back
-from batch.sandbox.reservations import Reservations
+from batch.workspace.edits.landing import Moved, land
+from batch.workspace.edits.lines import Overlap, taken_back
+from batch.workspace.edits.reservations import Reservations
 
 
 @dataclass

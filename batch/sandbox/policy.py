@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from batch.sandbox.changes import File
+from batch.core.changes import File
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ class Command:
     argv: tuple[str, ...]
     timeout: float
     workdir: str = "."  # Relative to the workspace.
+    stdin: bytes | None = None
     task: str = ""  # An ignored file that it writes is an edit if this text names it,
     keep: tuple[str, ...] = ()  # or one of these paths does.
-    stdin: bytes | None = None
     own_files: tuple[OwnFile, ...] = ()  # What it runs in place of the row's versions.
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandResult:
     exit_code: int | None  # None if it was stopped.
     output: str  # stdout and stderr together, capped.
     stopped: str = ""  # Why, in words for the worker: the timeout, or too much output.

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from batch.sandbox.policy import Ran
+from batch.sandbox.policy import CommandResult
 
 KEPT_BYTES = 16_000
 MAX_BYTES = 64 * 2**20
@@ -53,7 +53,7 @@ async def run(
     stdin: bytes | None = None,
     fds: Sequence[int] = (),
     keeper: bool = True,
-) -> Ran:
+) -> CommandResult:
     """Only a program that takes its descendants with it, and dies with the runner, can do without the keeper."""
     output = Ends()
     try:
@@ -61,12 +61,14 @@ async def run(
             await asyncio.wait([ended], timeout=timeout)
             late = not ended.done()
     except OSError as error:
-        return Ran(CANNOT_START, f"The command could not start: {error}")
+        return CommandResult(CANNOT_START, f"The command could not start: {error}")
     if late:
-        return Ran(None, output.text(), f"The command timed out after {timeout:g} s and was stopped.")
+        return CommandResult(None, output.text(), f"The command timed out after {timeout:g} s and was stopped.")
     if (code := ended.result()) is None:
-        return Ran(None, output.text(), f"The command was stopped: its output passed {MAX_BYTES // 2**20} MiB.")
-    return Ran(code, output.text())
+        return CommandResult(
+            None, output.text(), f"The command was stopped: its output passed {MAX_BYTES // 2**20} MiB."
+        )
+    return CommandResult(code, output.text())
 
 
 async def capture(

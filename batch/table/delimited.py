@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TextIO
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 from batch.table.grid import HEAD, Record, build_table, title_length
 from batch.table.model import MAX_CELL, Table, cell_too_long
 

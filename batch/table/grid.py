@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from batch.errors import Refused
-from batch.table.model import Table, brief, check_names
+from batch.core.errors import Refused
+from batch.table.model import Table, check_names, quoted
 
 Record = tuple[int, list[str]]
 """The line that a record starts on, and its cells."""
@@ -90,7 +90,7 @@ def build_table(records: Iterator[Record], notes: list[str], *, find_title: bool
     if find_title:
         if length := title_length(head):
             title = " ".join(cell.strip() for cell in head[0][1] if cell.strip())
-            notes.append(f"skipped the title {brief(title)}: the header is line {head[length][0]}")
+            notes.append(f"skipped the title {quoted(title)}: the header is line {head[length][0]}")
             head = head[length:]
         elif rival := _rival_header(head):
             first, second = head[0][0], head[rival][0]
@@ -149,7 +149,7 @@ def _ragged(line: int, count: int, header_line: int, width: int) -> Refused:
 
 def _unnamed(line: int, column: int, cell: str, header_line: int) -> Refused:
     return Refused(
-        f"Line {line} has {brief(cell)} in column {column}, which the header on line {header_line} does not name. "
+        f"Line {line} has {quoted(cell)} in column {column}, which the header on line {header_line} does not name. "
         f"Name the column, or put quotes around a cell that holds the separator. {_skip(line)}"
     )
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TextIO
 
-from batch.errors import Refused
-from batch.table.model import MAX_CELL, MAX_DEPTH, Table, brief, cell_too_long, check_names, check_width, too_deep
+from batch.core.errors import Refused
+from batch.table.model import MAX_CELL, MAX_DEPTH, Table, cell_too_long, check_names, check_width, quoted, too_deep
 
 _Item = tuple[str, Any]
 """Where a value is, as a message puts it, and the value."""
@@ -57,7 +57,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value) < len(pairs):
         keys = sorted(key for key, _ in pairs)
         repeated = next(key for at, key in enumerate(keys) if key == keys[at + 1])
-        raise ValueError(f"has the key {brief(repeated)} twice in one object. Rename or remove one of them.")
+        raise ValueError(f"has the key {quoted(repeated)} twice in one object. Rename or remove one of them.")
     return value
 
 
@@ -111,7 +111,7 @@ def _check_not_wrapped(values: list[_Item], notes: list[str], lines_expected: bo
         return
     for key, value in values[0][1].items():
         if value and isinstance(value, list) and all(isinstance(each, dict) for each in value):
-            fix = f"If the rows are its list {brief(key)}, pipe it through jq {brief(f'.[{json.dumps(key)}]')}"
+            fix = f"If the rows are its list {quoted(key)}, pipe it through jq {quoted(f'.[{json.dumps(key)}]')}"
             if not lines_expected:
                 raise Refused(f"This is one JSON object, not an array. {fix}. If it is one row, put it in [ ].")
             notes.append(f"one JSON object, read as one row. {fix}")

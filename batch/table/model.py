@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 
 MAX_CELL = 16 * 2**20
 MAX_COLUMNS = 10_000
@@ -29,7 +29,7 @@ def check_names(names: list[str], where: str) -> None:
     check_width(len(names), where)
     if len(set(names)) < len(names):
         name = Counter(names).most_common(1)[0][0]
-        raise Refused(f"{where} has more than one column named {brief(name)}. Rename or remove one of them.")
+        raise Refused(f"{where} has more than one column named {quoted(name)}. Rename or remove one of them.")
 
 
 def cell_too_long(where: str) -> Refused:
@@ -40,6 +40,6 @@ def too_deep(where: str) -> Refused:
     return Refused(f"{where} has a value past the nesting limit of {MAX_DEPTH} levels. Flatten it, or make it text.")
 
 
-def brief(text: str) -> str:
+def quoted(text: str) -> str:
     """`text` as a message may quote it: short, and free of control characters."""
     return repr(text if len(text) <= 60 else text[:57] + "...")

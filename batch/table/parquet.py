@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 from batch.table.jsonrows import cell_text
-from batch.table.model import Table, brief, check_names
+from batch.table.model import Table, check_names, quoted
 
 
 def read_parquet(path: Path) -> Table:
@@ -46,4 +46,4 @@ def _values(column: pl.Series) -> list[object]:
     try:
         return column.cast(pl.String).to_list()
     except pl.exceptions.PolarsError:
-        raise Refused(f"The column {brief(column.name)} holds binary data, not text. Drop that column.") from None
+        raise Refused(f"The column {quoted(column.name)} holds binary data, not text. Drop that column.") from None

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from batch.errors import Refused, suggest
+from batch.core.errors import Refused, suggest
 from batch.table.delimited import check_delimiter, read_delimited
 from batch.table.jsonrows import looks_like_json, read_json
 from batch.table.model import Table

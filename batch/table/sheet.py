@@ -8,9 +8,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 from batch.table.grid import Record, build_table
-from batch.table.model import MAX_CELL, Table, brief, cell_too_long
+from batch.table.model import MAX_CELL, Table, cell_too_long, quoted
 
 _CONTROL = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
@@ -29,7 +29,7 @@ def read_sheet(path: Path, skip: int | None) -> Table:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML readers raise.
         raise Refused(f"This is not a readable xlsx workbook ({error}). Save it again as xlsx or CSV.") from None
-    notes = [f"sheet {brief(title)}, of {len(sheets)} in the workbook"] if records and len(sheets) > 1 else []
+    notes = [f"sheet {quoted(title)}, of {len(sheets)} in the workbook"] if records and len(sheets) > 1 else []
     width = max((len(cells) for _, cells in records), default=0)
     padded = ((line, cells + [""] * (width - len(cells))) for line, cells in records if line > (skip or 0))
     return build_table(padded, notes, find_title=skip is None)

@@ -7,8 +7,8 @@ from itertools import filterfalse, zip_longest
 from pathlib import Path
 from typing import TextIO
 
-from batch.errors import Refused
-from batch.text import encoding_of
+from batch.core.errors import Refused
+from batch.core.text import encoding_of
 
 _SAMPLE = 200_000
 _ASCII = "".join(map(chr, range(128)))

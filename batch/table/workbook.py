@@ -10,9 +10,9 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.utility import xl_rowcol_to_cell
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 from batch.table.kinds import Batch, Column, to_text
-from batch.table.model import brief
+from batch.table.model import quoted
 
 MAX_ROWS = 1_048_576
 MAX_COLUMNS = 16_384
@@ -55,7 +55,7 @@ def _write_row(sheet: Any, row: int, columns: Sequence[Column], values: Sequence
             text = to_text(value)
             if (length := len(text.encode("utf-16-le")) // 2) > MAX_TEXT:
                 raise Refused(
-                    f"Cell {xl_rowcol_to_cell(row, at)} (column {brief(columns[at].name)}) has {length:,} "
+                    f"Cell {xl_rowcol_to_cell(row, at)} (column {quoted(columns[at].name)}) has {length:,} "
                     f"characters, and Excel holds {MAX_TEXT:,}. {_FIX}"
                 )
             sheet.write_string(row, at, text)

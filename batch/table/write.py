@@ -10,7 +10,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from batch.errors import Refused, suggest
+from batch.core.errors import Refused, suggest
 from batch.table.kinds import Batch, Column, Kind, merge, to_json, to_text, value_kind
 
 if TYPE_CHECKING:

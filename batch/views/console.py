@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from batch.errors import Refused
+from batch.core.errors import Refused
+from batch.core.events import Observer
+from batch.core.text import dollars, printable
+from batch.journal.attempts import Attempt
+from batch.journal.journal import open_journal
+from batch.journal.status import failures
+from batch.journal.summary import Summary
 from batch.run.approvals import Question
-from batch.run.journal import open_journal
-from batch.run.observer import Observer
 from batch.run.plan import Plan
-from batch.run.recorder import Attempt
-from batch.run.status import failures
-from batch.run.summary import Summary
-from batch.run.tally import Tally
-from batch.text import dollars, printable
+from batch.run.tally import Progress
 from batch.views import events, terminal, words
 from batch.views.prompt import Prompt
 
@@ -87,20 +87,20 @@ class Console(Observer):
                 cost_usd=attempt.spend.cost_usd,
             )
 
-    def progress(self, tally: Tally) -> None:
-        if self._quiet or not tally.to_run or self._prompt.is_open:
+    def progress(self, progress: Progress) -> None:
+        if self._quiet or not progress.to_run or self._prompt.is_open:
             return
-        done = tally.to_run - tally.unfinished
-        counts = f"{tally.completed:,} completed, {tally.failed:,} failed, {tally.running:,} running"
-        counts += f", {tally.reused:,} reused" if tally.reused else ""
-        counts += f", {dollars(tally.spent.cost_usd)}"
+        done = progress.to_run - progress.unfinished
+        counts = f"{progress.completed:,} completed, {progress.failed:,} failed, {progress.running:,} running"
+        counts += f", {progress.reused:,} reused" if progress.reused else ""
+        counts += f", {dollars(progress.spent.cost_usd)}"
         if sys.stderr.isatty():
             with suppress(OSError):
-                self._draw(tally.to_run, done, counts)
+                self._draw(progress.to_run, done, counts)
         elif (now := time.monotonic()) - self._last_line > _PLAIN_EVERY:
             self._last_line = now
-            eta = f", about {words.clock((now - self._began) / done * tally.unfinished)} left" if done else ""
-            terminal.tell(f"{done:,}/{tally.to_run:,}: {counts}{eta}")
+            eta = f", about {words.clock((now - self._began) / done * progress.unfinished)} left" if done else ""
+            terminal.tell(f"{done:,}/{progress.to_run:,}: {counts}{eta}")
 
     def finished(self, summary: Summary) -> None:
         self.close_bar()
@@ -154,7 +154,7 @@ class AskConsole(Console):
     def row_started(self, attempt: Attempt) -> None:
         self._attempt = attempt
 
-    def progress(self, tally: Tally) -> None:
+    def progress(self, progress: Progress) -> None:
         step = self._attempt.doing if self._attempt else ""
         if step and step != self._shown and not step.endswith("thinking") and not self._prompt.is_open:
             self._print(f"  {step}")

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from batch.errors import ErrorKind
-from batch.run.summary import Summary
+from batch.core.errors import ErrorKind
+from batch.journal.summary import Summary
 
 
 class JobStarted(BaseModel):

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from batch.run.journal import Journal
-from batch.run.status import read_row
+from batch.journal.journal import Journal
+from batch.journal.status import read_row
 from batch.views import terminal
 from batch.views.transcript import attempt_text, ending_text, item_text
 

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from xml.sax.saxutils import XMLGenerator
 
-from batch.run.gate import gated_rows
-from batch.run.journal import Journal
-from batch.text import printable
+from batch.core.text import printable
+from batch.journal.gate import gated_rows
+from batch.journal.journal import Journal
 
 _ROWS = """SELECT rows.item_id, rows.status, error_kind, last_error, result_json, coalesce(ended_at - started_at, 0)
            FROM rows LEFT JOIN attempts ON id = attempt ORDER BY idx"""

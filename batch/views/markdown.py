@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from batch.run.gate import gated_rows
-from batch.run.journal import Journal
-from batch.run.results import Results
-from batch.run.status import read_status
-from batch.text import count, dollars, printable
+from batch.core.text import count, dollars, printable
+from batch.journal.gate import gated_rows
+from batch.journal.journal import Journal
+from batch.journal.results import Results
+from batch.journal.status import read_status
 
 _LARGEST = 900_000  # GitHub drops a step summary of over 1 MB.
 _MOST_COLUMNS = 20

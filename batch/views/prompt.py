@@ -9,15 +9,22 @@ from collections import deque
 from contextlib import suppress
 from functools import cached_property
 
+from batch.core.text import one_line, printable
+from batch.journal.journal import open_journal
+from batch.journal.status import read_row
+from batch.journal.steering import ApprovalAnswer
 from batch.run.approvals import Question
-from batch.run.journal import open_journal
-from batch.run.status import read_row
-from batch.run.steering import Answer
-from batch.text import one_line, printable
 from batch.views import terminal, words
 from batch.views.transcript import row_text
 
-_ANSWERS: dict[str, Answer] = {"y": "yes", "yes": "yes", "a": "always", "always": "always", "n": "no", "no": "no"}
+_ANSWERS: dict[str, ApprovalAnswer] = {
+    "y": "yes",
+    "yes": "yes",
+    "a": "always",
+    "always": "always",
+    "n": "no",
+    "no": "no",
+}
 
 
 class Prompt:

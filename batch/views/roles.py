@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from batch.job.roster import Entry
-from batch.text import one_line
+from batch.core.text import one_line
+from batch.job.roster import RoleSummary
 
 
-def roles_text(entries: Sequence[Entry]) -> str:
+def roles_text(entries: Sequence[RoleSummary]) -> str:
     rows = [
         (one_line(each.name), each.settings.get("model", "-"), each.settings.get("sandbox_mode", "-"))
         for each in entries
@@ -20,7 +20,7 @@ def roles_text(entries: Sequence[Entry]) -> str:
     return "\n".join(lines)
 
 
-def role_text(entry: Entry) -> str:
+def role_text(entry: RoleSummary) -> str:
     facts = {"name": entry.name, "description": entry.description, "source": entry.source, "nicknames": entry.nicknames}
     width = max(map(len, entry.settings))
     lines = [f"{key:<{width}}  {text}" for key, value in (facts | entry.settings).items() if (text := _text(value))]

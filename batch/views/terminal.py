@@ -5,7 +5,7 @@ import os
 import sys
 from typing import TextIO
 
-from batch.text import printable
+from batch.core.text import printable
 
 
 def write(stream: TextIO, text: str) -> None:

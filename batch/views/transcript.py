@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from batch.text import dollars
+from batch.core.text import dollars
 from batch.views.words import clock
 
 

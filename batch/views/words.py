@@ -6,21 +6,21 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from batch.run.status import Cause, Status
-from batch.text import count, dollars, one_line
+from batch.core.text import count, dollars, one_line
+from batch.journal.status import Cause, Status
 
 if TYPE_CHECKING:
+    from batch.job.spec import TaskSpec
+    from batch.journal.summary import Summary
     from batch.run.plan import Plan
-    from batch.run.summary import Summary
-    from batch.worker.brief import Brief
 
 _MOST_LISTED = 10
 
 
 def header(plan: "Plan", sandbox: str, *, table: bool = True) -> str:
-    options, briefs = plan.job.options, plan.every_brief
-    models = [f"{b.prefix.model} at {b.role.endpoint} ({b.role.endpoint.wire})" for b in briefs]
-    roles = [f"{brief.role.name}: {_access(brief, sandbox)}" for brief in briefs]
+    options, specs = plan.job.options, plan.every_spec
+    models = [f"{b.prefix.model} at {b.role.endpoint} ({b.role.endpoint.wire})" for b in specs]
+    roles = [f"{spec.role.name}: {_access(spec, sandbox)}" for spec in specs]
     rows = count(plan.total, "row") + (f", {plan.selected:,} selected" if plan.selected < plan.total else "")
     lines = [
         ("Input", "; ".join([rows, *plan.notes])),
@@ -117,14 +117,14 @@ def short(path: Path) -> str:
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 
-def _access(brief: "Brief", sandbox: str) -> str:
-    options = brief.role.options
+def _access(spec: "TaskSpec", sandbox: str) -> str:
+    options = spec.role.options
     parts: list[str] = ["no tools" if options.tools == "none" else options.sandbox_mode]
-    if brief.needs_sandbox:
+    if spec.needs_sandbox:
         parts += [f"sandbox {sandbox}", f"network {'on' if options.network_access else 'off'}"]
     elif options.tools != "none":
         parts.append("no commands" if options.tools == "files" else "NO SANDBOX")
-    return ", ".join(parts + (["edits kept as patches"] if brief.terms.writes and not brief.applies else []))
+    return ", ".join(parts + (["edits kept as patches"] if spec.permissions.writes and not spec.applies else []))
 
 
 def _counts(completed: int, failed: int, pending: int) -> str:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from batch.errors import ErrorKind, RowFailed
+from batch.core.errors import ErrorKind, RowFailed
+from batch.core.text import compact_json, keep_ends, one_line
 from batch.job.command import row_variables
+from batch.job.spec import TaskSpec
 from batch.llm.endpoint import masked
+from batch.run.acceptance import accept
 from batch.sandbox.policy import Command
-from batch.sandbox.workspace import Purpose
-from batch.text import compact_json, keep_ends, one_line
-from batch.worker.accept import accept
-from batch.worker.agent import Agent
-from batch.worker.brief import Brief
-from batch.worker.commands import ending_of
-from batch.worker.report import REPORT
+from batch.worker.agent.loop import Agent
+from batch.worker.tools.commands import ending_of
+from batch.worker.tools.report import REPORT
+from batch.workspace.base import Purpose
 
 _LONGEST_INLINE = 30_000
 _SETUP_FILE = "<setup output>"
@@ -29,14 +29,14 @@ class Outcome:
 
 
 async def work(
-    agent: Agent, brief: Brief, cells: Sequence[str], gathered: str | None, other_locks: Sequence[str]
+    agent: Agent, spec: TaskSpec, cells: Sequence[str], gathered: str | None, other_locks: Sequence[str]
 ) -> Outcome:
     """`gathered` is the output of the job's setup command."""
-    desk, parts = agent.desk, [brief.task(cells)]
-    desk.task = brief.whole_task(cells)
-    if brief.check or brief.prepare:
-        desk.variables = row_variables(brief.columns, cells)
-        desk.checks = brief.check_commands(cells)
+    desk, parts = agent.desk, [spec.task(cells)]
+    desk.task = spec.whole_task(cells)
+    if spec.check or spec.prepare:
+        desk.variables = row_variables(spec.columns, cells)
+        desk.checks = spec.check_commands(cells)
     if gathered is not None:
         parts.append(_context(agent, masked(gathered, desk.secrets)))
     if other_locks:
@@ -44,14 +44,14 @@ async def work(
             "The installed packages are the user's, and may not be the versions that this checkout asks for. "
             f"These lock files differ from the user's: {one_line(', '.join(other_locks), 500)}."
         )
-    if prepare := brief.prepare_command(cells):
+    if prepare := spec.prepare_command(cells):
         parts.append(await _prepare(agent, prepare))
-    agent.tell("prompt", "\n\n".join(parts), brief.prefix.shared)
-    if brief.check or brief.terms.writes:
-        desk.fixed = brief.fixed_files(cells)
-        agent.accept = partial(accept, applies=brief.applies, told=set())
+    agent.tell("prompt", "\n\n".join(parts), spec.prefix.shared)
+    if spec.check or spec.permissions.writes:
+        desk.fixed = spec.fixed_files(cells)
+        agent.accept = partial(accept, applies=spec.applies, told=set())
     finished = await agent.run()
-    result = finished.text if REPORT in brief.tools else compact_json({"answer": finished.text})
+    result = finished.text if REPORT in spec.tools else compact_json({"answer": finished.text})
     return Outcome(result.encode(errors="replace").decode(), stop=finished.stop)
 
 

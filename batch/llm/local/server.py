@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 from batch.llm.local.files import model_file
 
 # Each slot holds a whole context in memory. Further requests wait in the server's queue.
@@ -19,13 +19,13 @@ MAX_SLOTS = 2
 
 
 @dataclass(frozen=True)
-class Server:
+class LocalServer:
     base_url: str
     api_key: str = field(repr=False)
 
 
 @contextmanager
-def serve(model: str, slots: int, say: Callable[[str], None]) -> Iterator[Server]:
+def serve(model: str, slots: int, say: Callable[[str], None]) -> Iterator[LocalServer]:
     """Serve `model` on loopback, to `slots` callers at once, until the block or this process ends."""
     path = model_file(model, say)
     say(f"Starting the local model {path.name}.")
@@ -38,7 +38,7 @@ def serve(model: str, slots: int, say: Callable[[str], None]) -> Iterator[Server
             address = child.stdout.readline().decode().strip()
             if not address:
                 raise Refused(_why_not(path, child.wait(), log))
-            yield Server(f"{address}/v1", api_key)
+            yield LocalServer(f"{address}/v1", api_key)
         finally:
             child.kill()
 

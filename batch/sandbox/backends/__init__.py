@@ -2,7 +2,7 @@
 
 import sys
 
-from batch.errors import Refused
+from batch.core.errors import Refused
 from batch.sandbox.backends.base import Backend, Unavailable
 from batch.sandbox.backends.bubblewrap import Bubblewrap
 from batch.sandbox.backends.landlock import Landlock

@@ -8,7 +8,7 @@ from batch.sandbox import process
 from batch.sandbox.backends import seccomp
 from batch.sandbox.backends.base import Unavailable
 from batch.sandbox.backends.layout import Layout, lay_out, own_mounts, ways_through_tmp
-from batch.sandbox.policy import Command, Mount, Policy, Ran
+from batch.sandbox.policy import Command, CommandResult, Mount, Policy
 
 # This shell is process 1, so bwrap ends only when all else in the sandbox has. Its first byte tells a failure of the
 # command from one of bwrap, and kills the shell if the runner died before --die-with-parent took hold.
@@ -29,7 +29,7 @@ class Bubblewrap:
         seccomp.require_known_machine()
         self._program = os.path.abspath(program)
 
-    async def run(self, command: Command, policy: Policy) -> Ran:
+    async def run(self, command: Command, policy: Policy) -> CommandResult:
         # A hidden file can vanish between our look and bwrap's. The command has not started then.
         for _ in range(_ATTEMPTS):
             ran = await self._attempt(command, policy)
@@ -37,9 +37,9 @@ class Bubblewrap:
                 return replace(ran, output=ran.output.removeprefix(_STARTED))
             if not ran.output.startswith("bwrap: Can't"):
                 break
-        return Ran(process.CANNOT_START, ran.output)
+        return CommandResult(process.CANNOT_START, ran.output)
 
-    async def _attempt(self, command: Command, policy: Policy) -> Ran:
+    async def _attempt(self, command: Command, policy: Policy) -> CommandResult:
         with open(os.memfd_create("filter"), "w+b", buffering=0) as rules:
             if policy.confined:
                 rules.write(seccomp.for_bubblewrap(policy.network))

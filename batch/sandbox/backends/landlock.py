@@ -12,8 +12,8 @@ from batch.sandbox.backends import calls, seccomp
 from batch.sandbox.backends.base import Unavailable
 from batch.sandbox.backends.layout import Access, Layout, access_in_place, lay_out, ways_through_tmp
 from batch.sandbox.backends.unconfined import Unconfined
-from batch.sandbox.policy import Command, Policy, Ran
-from batch.sandbox.tree import within
+from batch.sandbox.policy import Command, CommandResult, Policy
+from batch.workspace.tree import within
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _OLDEST = 6  # The first version that keeps signals in.
@@ -33,7 +33,7 @@ class Landlock:
             found = f"version {version}" if version > 0 else "it turned off or blocked"
             raise Unavailable(f"it needs version {_OLDEST} (Linux 6.12), and this kernel has {found}")
 
-    async def run(self, command: Command, policy: Policy) -> Ran:
+    async def run(self, command: Command, policy: Policy) -> CommandResult:
         if not policy.confined and not policy.borrowed:
             return await Unconfined().run(command, policy)
         with open(os.memfd_create("settings"), "w+b") as file:

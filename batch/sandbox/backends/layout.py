@@ -10,8 +10,8 @@ from enum import IntEnum
 from batch.sandbox.backends.toolchains import links_to, toolchains
 from batch.sandbox.environment import CERTIFICATES, confined_env
 from batch.sandbox.policy import Mount, Policy
-from batch.sandbox.sight import hidden_in_installs, homes, is_denied
-from batch.sandbox.tree import within
+from batch.workspace.secrets.sight import hidden_in_installs, homes, is_denied
+from batch.workspace.tree import within
 
 # Parts of the system's folders that hold people's data.
 _NOT_SYSTEM = ("/usr/home", "/usr/src/app", "/System/Volumes/Data", "/Library/Keychains")

@@ -6,7 +6,7 @@ from batch.sandbox import process
 from batch.sandbox.backends.base import Unavailable
 from batch.sandbox.backends.layout import Access, Layout, access_in_place, lay_out
 from batch.sandbox.backends.unconfined import Unconfined
-from batch.sandbox.policy import Command, Policy, Ran
+from batch.sandbox.policy import Command, CommandResult, Policy
 
 _PROGRAM = "/usr/bin/sandbox-exec"
 _START = 'exec "$@"'  # The shell gives 127 for a missing program, where sandbox-exec has a code of its own.
@@ -49,7 +49,7 @@ class Seatbelt:
         if not os.path.exists(_PROGRAM):
             raise Unavailable(f"{_PROGRAM} is missing")
 
-    async def run(self, command: Command, policy: Policy) -> Ran:
+    async def run(self, command: Command, policy: Policy) -> CommandResult:
         if not policy.confined and not policy.borrowed:
             return await Unconfined().run(command, policy)
         if policy.confined:

@@ -45,7 +45,7 @@ class Kernel:
         return result
 
 
-class Call:
+class SystemCall:
     """A system call that a thread of the program is waiting in."""
 
     def __init__(self, kernel: Kernel, listener: int) -> None:
@@ -170,7 +170,7 @@ class Supervisor:
     def _serve(self, listener: int) -> None:
         while True:
             with suppress(OSError):  # The caller was interrupted before it was heard.
-                call = Call(self._kernel, listener)
+                call = SystemCall(self._kernel, listener)
                 if self._borrowed and (call.number in self._guarded or call.number in self._redirected):
                     self._keep_from_borrowed(call)
                 elif call.number in self._guarded:
@@ -180,7 +180,7 @@ class Supervisor:
                 else:
                     self._restart_after_sigchld(call)
 
-    def _keep_from_borrowed(self, call: Call) -> None:
+    def _keep_from_borrowed(self, call: SystemCall) -> None:
         name, kinds = self._redirected.get(call.number) or ("", self._guarded[call.number][0])
         with suppress(OSError):
             paths = list(call.paths(kinds).values()) or [(ctypes.c_int(call.arguments[0]).value, b"")]
@@ -193,7 +193,7 @@ class Supervisor:
                     return call.answer(error=errno.EEXIST if there else errno.EROFS)
         return call.answer(flags=GO_AHEAD)
 
-    def _is_a_stranger_s(self, call: Call, descriptor: int, path: bytes) -> bool:
+    def _is_a_stranger_s(self, call: SystemCall, descriptor: int, path: bytes) -> bool:
         """Whether it is the command line of a process outside the sandbox, where a password may stand."""
         if path.endswith(b"cmdline"):
             parts = os.path.realpath(call.reachable(descriptor, path)).split(b"/")
@@ -204,7 +204,7 @@ class Supervisor:
                     return True
         return False
 
-    def _restart_after_sigchld(self, call: Call) -> None:
+    def _restart_after_sigchld(self, call: SystemCall) -> None:
         """A signal can interrupt a call that waits here. In dash, a child's exit would then make `[ -f x ]` false."""
         with suppress(OSError, struct.error):
             address = call.arguments[1] + 8
@@ -212,7 +212,7 @@ class Supervisor:
             call.write(address, ctypes.create_string_buffer(struct.pack("Q", flags | SA_RESTART)), 8)
         call.answer(flags=GO_AHEAD)
 
-    def _moved(self, call: Call, descriptor: int, path: bytes) -> bytes | None:
+    def _moved(self, call: SystemCall, descriptor: int, path: bytes) -> bytes | None:
         if not path.startswith(b"/"):
             if descriptor != AT_FDCWD or not path:
                 return None
@@ -224,7 +224,7 @@ class Supervisor:
                 return None if source == target else moved if path.endswith((b"/", b"/.")) else moved[:-1]
         return None
 
-    def _redirect(self, call: Call) -> None:
+    def _redirect(self, call: SystemCall) -> None:
         try:
             paths = call.paths(self._redirected[call.number][1])
             if any(self._is_a_stranger_s(call, *path) for path in paths.values()):
@@ -240,7 +240,7 @@ class Supervisor:
             return None
         return self._carry_out(call, named)
 
-    def _carry_out(self, call: Call, paths: dict[int, bytes]) -> None:
+    def _carry_out(self, call: SystemCall, paths: dict[int, bytes]) -> None:
         name, kinds = self._redirected[call.number]
         values: list[int | bytes | Buffer | None] = []
         output = ctypes.create_string_buffer(PAGE)
@@ -266,7 +266,7 @@ class Supervisor:
         except OSError as error:
             call.answer(error=error.errno or errno.EIO)
 
-    def _guard(self, call: Call) -> None:
+    def _guard(self, call: SystemCall) -> None:
         kinds, stand_in = self._guarded[call.number]
         given = list(zip(kinds, call.arguments, strict=False))
         try:

@@ -10,8 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from batch.sandbox.environment import MANAGERS
-from batch.sandbox.sight import homes
-from batch.sandbox.tree import within
+from batch.workspace.secrets.sight import homes
+from batch.workspace.tree import within
 
 _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /sys /nix/store /gnu/store /snap /run/current-system

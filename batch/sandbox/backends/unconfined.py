@@ -3,13 +3,13 @@
 import os
 
 from batch.sandbox import process
-from batch.sandbox.policy import Command, Policy, Ran
+from batch.sandbox.policy import Command, CommandResult, Policy
 
 
 class Unconfined:
     name = "none"
     remaps = False
 
-    async def run(self, command: Command, policy: Policy) -> Ran:
+    async def run(self, command: Command, policy: Policy) -> CommandResult:
         cwd = os.path.join(policy.workspace.source, command.workdir)
         return await process.run(command.argv, cwd=cwd, env=policy.env, timeout=command.timeout, stdin=command.stdin)

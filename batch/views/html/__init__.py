@@ -10,9 +10,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from batch.run.journal import Journal
-from batch.run.status import read_status
-from batch.text import count, dollars, one_line, printable
+from batch.core.text import count, dollars, one_line, printable
+from batch.journal.journal import Journal
+from batch.journal.status import read_status
 from batch.views.html import summary
 from batch.views.html.data import write_rows, write_transcripts
 from batch.views.html.survey import Survey, cause_mark

@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
-from batch.run.journal import Journal
-from batch.run.results import SHOWN_ROWS
-from batch.run.status import read_items
-from batch.text import ascii_json, dollars, keep_ends
+from batch.core.text import ascii_json, dollars, keep_ends
+from batch.journal.journal import Journal
+from batch.journal.results import SHOWN_ROWS
+from batch.journal.status import read_items
 from batch.views.html.survey import Pick, Survey, cause_mark
 from batch.views.transcript import item_title
 from batch.views.words import clock

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markupsafe import Markup
 
-from batch.text import printable
+from batch.core.text import printable
 
 _CITATION = re.compile(r"\[((?:[^\[\]\n]|\[[^\[\]\n]*\])+)\]")  # An id may hold brackets, as in pages/[id].tsx.
 _BUTTON = Markup('<button class="cite" data-row="{}">{}</button>')

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from batch.errors import Refused
-from batch.run.gate import gated_rows
-from batch.run.journal import Journal
-from batch.run.results import SHOWN_ROWS, SHOWN_STATUS, Results
-from batch.run.status import cause_of
-from batch.text import ascii_json
+from batch.core.errors import Refused
+from batch.core.text import ascii_json
+from batch.journal.gate import gated_rows
+from batch.journal.journal import Journal
+from batch.journal.results import SHOWN_ROWS, SHOWN_STATUS, Results
+from batch.journal.status import cause_of
 
 MOST_ROWS = 10_000
 _HUES = 5  # In report.css.

@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from batch.run.journal import Journal
+from batch.journal.journal import Journal
 
 _MOST_BARS, _INTERVALS = 300, 60
 _DONE = "FROM rows JOIN attempts ON id = attempt WHERE rows.status IN ('completed', 'failed')"

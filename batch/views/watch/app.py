@@ -16,21 +16,21 @@ from textual.containers import Container
 from textual.screen import Screen
 from textual.widgets import Input, Static
 
-from batch.errors import Refused
-from batch.run import steering
-from batch.run.journal import Journal
-from batch.run.status import Waiting, read_row
-from batch.text import keep_ends, one_line, printable
+from batch.core.errors import Refused
+from batch.core.text import keep_ends, one_line, printable
+from batch.journal import steering
+from batch.journal.journal import Journal
+from batch.journal.status import Waiting, read_row
 from batch.views.watch import look, queries
 from batch.views.watch.dialogs import Choose, Compose
-from batch.views.watch.queries import STATUSES, Filter, Survey
+from batch.views.watch.queries import STATUSES, Filter, Listing
 from batch.views.watch.rows import Rows
 from batch.views.watch.story import Story
-from batch.views.watch.transcript import Transcript
+from batch.views.watch.transcript import TranscriptPane
 from batch.views.words import request_text, short
 
 _POLL = 0.25
-_ANSWERS: dict[str, steering.Answer] = {"y": "yes", "A": "always", "d": "no"}
+_ANSWERS: dict[str, steering.ApprovalAnswer] = {"y": "yes", "A": "always", "d": "no"}
 _HELP = {
     "↑ ↓ j k": "move or scroll; also PgUp, PgDn, Home, End",
     "tab": "switch between the rows and the transcript",
@@ -67,12 +67,12 @@ class Board(Screen[None]):
     def __init__(self, output: Path) -> None:
         super().__init__()
         self._output, self._name_shown = output, short(output)
-        self._survey: Survey | None = None
+        self._listing: Listing | None = None
         self._status = ""
         self._filtered, self._moved = asyncio.Event(), asyncio.Event()
         self._header, self._keys = Static(id="header"), Static(id="keys")
         self._search = Input(placeholder="Filter by id, cell, agent, step, result or error", id="filter", compact=True)
-        self._rows, self._transcript = Rows(output), Transcript()
+        self._rows, self._transcript = Rows(output), TranscriptPane()
         self._panes = Container(self._rows, self._transcript, id="panes")
 
     def compose(self) -> ComposeResult:
@@ -94,15 +94,15 @@ class Board(Screen[None]):
     @work
     async def _keep_rows_fresh(self) -> None:
         while True:
-            began, last = time.monotonic(), self._survey
-            query = partial(queries.survey, wanted=Filter(self._search.value, self._status), last=last)
+            began, last = time.monotonic(), self._listing
+            query = partial(queries.listing, wanted=Filter(self._search.value, self._status), last=last)
             try:
-                self._survey = await asyncio.to_thread(queries.read, self._output, query)
+                self._listing = await asyncio.to_thread(queries.read, self._output, query)
             except Refused as refusal:
-                self._survey = None
+                self._listing = None
                 self._header.update(look.plain(str(refusal), "bold red"))
-            if self._survey and self._survey is not last:
-                self._rows.show(self._survey)
+            if self._listing and self._listing is not last:
+                self._rows.show(self._listing)
                 self._describe()
             # A large job is looked at less often, to leave the processor to the run.
             await _pause(self._filtered, max(_POLL, 3 * (time.monotonic() - began)))
@@ -128,12 +128,12 @@ class Board(Screen[None]):
             await _pause(self._moved, _POLL)
 
     def _describe(self) -> None:
-        if not (survey := self._survey):
+        if not (listing := self._listing):
             return
-        status, width = survey.status, self.size.width - 2
+        status, width = listing.status, self.size.width - 2
         self._header.update(look.header(status, self._name_shown, width))
-        title = f"{survey.filter.status} rows".strip().capitalize()
-        found = f": {len(survey.matches):,} of {status.total_items:,}" if survey.filter != Filter() else ""
+        title = f"{listing.filter.status} rows".strip().capitalize()
+        found = f": {len(listing.matches):,} of {status.total_items:,}" if listing.filter != Filter() else ""
         self._rows.border_title = Text(title + found)
         request = self._request()
         self._transcript.border_subtitle = " waits for approval: press a " if request else None
@@ -147,7 +147,7 @@ class Board(Screen[None]):
         self._keys.update(look.hints(keys | {"?": "keys", "q": "quit"}, width))
 
     def _request(self) -> Waiting | None:
-        waiting = self._survey.status.approvals if self._survey else []
+        waiting = self._listing.status.approvals if self._listing else []
         return next((each for each in waiting if each.item_id == self._rows.selected), None)
 
     @on(Rows.Moved)
@@ -188,7 +188,7 @@ class Board(Screen[None]):
         self.app.push_screen(Choose("Keys", Text("\n").join(lines), {}))
 
     async def action_attend(self) -> None:
-        alive = bool(self._survey and self._survey.status.state == "running")
+        alive = bool(self._listing and self._listing.status.state == "running")
         query = partial(queries.needing_attention, item_id=self._rows.selected, alive=alive)
         try:
             index = await asyncio.to_thread(queries.read, self._output, query)
@@ -227,7 +227,7 @@ class Board(Screen[None]):
         await self._ask(Choose("Stop the job", text, {"y": "stop it"}), lambda journal, _: steering.stop(journal, None))
 
     async def _ask(self, dialog: Screen[str], act: Callable[[Journal, str], str]) -> None:
-        if not self._survey or self._survey.status.state != "running":
+        if not self._listing or self._listing.status.state != "running":
             self._tell("The job is not running, so there is nothing to steer.", refused=True)
         elif self.is_active:
             await self.app.push_screen(dialog, partial(self._steer, act))
@@ -248,7 +248,7 @@ class Board(Screen[None]):
         self.notify(printable(keep_ends(words, 400)), severity="error" if refused else "information", markup=False)
 
 
-class Watch(App[None]):
+class WatchApp(App[None]):
     CSS_PATH = "watch.tcss"
     TITLE = "spawn-agents watch"
     ENABLE_COMMAND_PALETTE = False

@@ -10,7 +10,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from batch.text import one_line
+from batch.core.text import one_line
 from batch.views.watch.look import hints, plain
 
 

@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
-from batch.run.status import Status
-from batch.text import count, dollars, one_line, printable
+from batch.core.text import count, dollars, one_line, printable
+from batch.journal.status import Status
 
 ALERT = "bold reverse yellow"
 MARKS = {

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from batch.errors import Refused
-from batch.run.journal import Journal, open_journal
-from batch.run.status import Status, read_status
-from batch.text import compact_json
+from batch.core.errors import Refused
+from batch.core.text import compact_json
+from batch.journal.journal import Journal, open_journal
+from batch.journal.status import Status, read_status
 
 T = TypeVar("T")
 STATUSES = ("", "running", "waiting", "failed", "completed", "stale", "pending")
@@ -29,7 +29,7 @@ class Filter:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Listing:
     """All that takes a pass over every row."""
 
     status: Status
@@ -55,14 +55,14 @@ def read(output: Path, query: Callable[[Journal], T]) -> T:
         raise Refused(f"Cannot use the journal of {output}: {error}.") from None
 
 
-def survey(journal: Journal, wanted: Filter, last: Survey | None) -> Survey:
+def listing(journal: Journal, wanted: Filter, last: Listing | None) -> Listing:
     with journal.snapshot():
         run = journal.get("job_id"), journal.value("SELECT max(id) FROM runs")
         at_rest = last and last.status.state != "running" and last.run == run and not journal.is_running()
         if last and at_rest and last.filter == wanted:
             return last
     status = last.status if last and at_rest else read_status(journal)
-    return Survey(status, run, wanted, _matches(journal, wanted, status))
+    return Listing(status, run, wanted, _matches(journal, wanted, status))
 
 
 def _matches(journal: Journal, wanted: Filter, status: Status) -> Sequence[int]:

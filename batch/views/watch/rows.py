@@ -14,11 +14,11 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from batch.errors import Refused
-from batch.text import dollars
+from batch.core.errors import Refused
+from batch.core.text import dollars
 from batch.views.watch import queries
 from batch.views.watch.look import MARKS, cell, plain
-from batch.views.watch.queries import Line, Survey
+from batch.views.watch.queries import Line, Listing
 from batch.views.words import clock
 
 
@@ -38,19 +38,19 @@ class Rows(ScrollView, can_focus=True):
     def __init__(self, output: Path) -> None:
         super().__init__()
         self._output = output
-        self._survey: Survey | None = None
+        self._listing: Listing | None = None
         self._indexes: Sequence[int] = ()
         self._cursor = 0
         self._lines: dict[int, Line] = {}
         self._id_width = self._agent_width = 5
         self.selected: str | None = None
 
-    def show(self, survey: Survey) -> None:
-        last, self._survey, self._indexes = self._survey, survey, survey.matches
+    def show(self, listing: Listing) -> None:
+        last, self._listing, self._indexes = self._listing, listing, listing.matches
         index = None
         with suppress(Refused):
             index = queries.read(self._output, lambda journal: queries.index_of(journal, self.selected))
-        if last and (last.filter, last.run) == (survey.filter, survey.run) and index is not None:
+        if last and (last.filter, last.run) == (listing.filter, listing.run) and index is not None:
             # The row that is being read stays when it stops matching.
             self._place(self._include(index), reveal=False)
         else:
@@ -101,8 +101,8 @@ class Rows(ScrollView, can_focus=True):
         self.refresh()
 
     def _load(self, indexes: Sequence[int]) -> None:
-        if self._survey and any(index not in self._lines for index in indexes):
-            alive = self._survey.status.state == "running"
+        if self._listing and any(index not in self._lines for index in indexes):
+            alive = self._listing.status.state == "running"
             with suppress(Refused):  # The header says why.
                 self._lines = queries.read(self._output, lambda journal: queries.lines(journal, indexes, alive))
 
@@ -121,7 +121,7 @@ class Rows(ScrollView, can_focus=True):
         elif at < len(self._indexes) and (line := self._lines.get(self._indexes[at])):
             text = self._row(line, at == self._cursor)
         else:
-            text = Text("  No rows match." if y == 1 and self._survey and not self._indexes else "", "dim")
+            text = Text("  No rows match." if y == 1 and self._listing and not self._indexes else "", "dim")
         strip = Strip((Text() + text).render(self.app.console)).adjust_cell_length(self.size.width)
         return strip.apply_style(self.rich_style)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from batch.text import count, dollars, keep_ends, one_line, printable
+from batch.core.text import count, dollars, keep_ends, one_line, printable
 from batch.views.transcript import item_body, item_title
 from batch.views.words import clock
 
@@ -14,7 +14,7 @@ _DIFF = (("+++ ", "bold"), ("--- ", "bold"), ("diff ", "bold"), ("@@", "cyan"), 
 _ENDINGS = {"completed": "bold green", "failed": "bold red"}
 
 
-class Said(NamedTuple):
+class StyledLine(NamedTuple):
     margin: str  # Repeated when the line wraps, so that nothing a model wrote can pass for a title.
     text: str
     style: str = ""
@@ -32,14 +32,14 @@ class Story:
         attempts = {(attempt["id"], attempt["started_at"]) for attempt in row["attempts"]}
         return self._cells in (None, row["cells"]) and self._statuses.keys() <= attempts
 
-    def news(self, row: dict[str, Any]) -> Iterator[Said]:
+    def news(self, row: dict[str, Any]) -> Iterator[StyledLine]:
         if self._cells is None:
             self._cells = row["cells"]
             yield from _block("cells", "bold", "\n".join(f"{name}: {cell}" for name, cell in row["cells"].items()))
         for attempt in row["attempts"]:
             key = attempt["id"], attempt["started_at"]
             if key not in self._statuses:
-                yield Said("", printable(f" attempt {attempt['number']}, {attempt['agent']} "), "bold reverse")
+                yield StyledLine("", printable(f" attempt {attempt['number']}, {attempt['agent']} "), "bold reverse")
                 yield from _block("system", "bold dim", attempt["system"], kind="system")
             for item in attempt["items"]:
                 self.after = max(self.after, item["id"])
@@ -52,25 +52,25 @@ class Story:
             self._statuses[key] = attempt["status"]
 
 
-def _ending(attempt: dict[str, Any]) -> Iterator[Said]:
+def _ending(attempt: dict[str, Any]) -> Iterator[StyledLine]:
     took = f" after {clock(attempt['ended_at'] - attempt['started_at'])}" if attempt["ended_at"] else ""
     detail = f"{attempt['error_kind']}: {attempt['last_error']}" if attempt["error_kind"] else attempt["result_json"]
     title = f"{attempt['status']}{took}, {dollars(attempt['cost_usd'])}"
     return _block(title, _ENDINGS.get(attempt["status"], "bold yellow"), detail)
 
 
-def _block(title: str, style: str, text: str, kind: str = "", margin: str = "") -> Iterator[Said]:
-    yield Said(margin, printable(one_line(title)), style)
+def _block(title: str, style: str, text: str, kind: str = "", margin: str = "") -> Iterator[StyledLine]:
+    yield StyledLine(margin, printable(one_line(title)), style)
     most = _MOST_LINES.get(kind, _USUAL_LINES)
     lines = text.rstrip().split("\n") if text else []
     parts = [lines] if len(lines) <= most + 1 else [lines[: most // 2], lines[-most // 2 :]]
     for number, part in enumerate(parts):
         if number:
-            yield Said(margin + "  ", f"[... {count(len(lines) - most, 'line')} left out ...]", "italic yellow")
+            yield StyledLine(margin + "  ", f"[... {count(len(lines) - most, 'line')} left out ...]", "italic yellow")
         kept = keep_ends("".join(line + "\n" for line in part), most * _CHARACTERS_A_LINE)
         for line in printable(kept).expandtabs(4).split("\n")[:-1]:
-            yield Said(margin + "  ", line, _style(kind, line))
-    yield Said(margin, "")
+            yield StyledLine(margin + "  ", line, _style(kind, line))
+    yield StyledLine(margin, "")
 
 
 def _style(kind: str, line: str) -> str:

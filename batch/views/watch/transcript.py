@@ -11,10 +11,10 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from batch.views.watch.story import Said
+from batch.views.watch.story import StyledLine
 
 
-class Transcript(ScrollView, can_focus=True):
+class TranscriptPane(ScrollView, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("k", "scroll_up"),
         Binding("j", "scroll_down"),
@@ -24,8 +24,8 @@ class Transcript(ScrollView, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__()
-        self.said: list[Said] = []
-        self._wrapped: list[Said] = []
+        self.said: list[StyledLine] = []
+        self._wrapped: list[StyledLine] = []
         self._starts: list[int] = []  # Where each of `said` begins in `_wrapped`.
         self._laid_out = Size(0, 0)
 
@@ -33,7 +33,7 @@ class Transcript(ScrollView, can_focus=True):
         self.said, self._wrapped, self._starts = [], [], []
         self._scroll(0)
 
-    def extend(self, said: list[Said]) -> None:
+    def extend(self, said: list[StyledLine]) -> None:
         if said:
             following = self._is_at_end()
             self.said += said
@@ -52,7 +52,7 @@ class Transcript(ScrollView, can_focus=True):
 
     def render_line(self, y: int) -> Strip:
         at = self.scroll_offset.y + y
-        margin, text, style = self._wrapped[at] if at < len(self._wrapped) else Said("", "")
+        margin, text, style = self._wrapped[at] if at < len(self._wrapped) else StyledLine("", "")
         segments = Text.assemble((margin, "magenta"), (text, style)).render(self.app.console)
         return Strip(segments).adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
@@ -61,7 +61,7 @@ class Transcript(ScrollView, can_focus=True):
         end = min(self.max_scroll_y, len(self._wrapped) - self._laid_out.height)
         return not self._laid_out.height or self.scroll_offset.y >= end
 
-    def _wrap(self, said: Iterable[Said]) -> None:
+    def _wrap(self, said: Iterable[StyledLine]) -> None:
         for line in said:
             self._starts.append(len(self._wrapped))
             room = max(10, (self._laid_out.width or 80) - len(line.margin))

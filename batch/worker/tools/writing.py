@@ -1,0 +1,66 @@
+"""The tools that change files."""
+
+from typing import TYPE_CHECKING
+
+from batch.core.errors import ToolError
+from batch.core.messages import Json
+from batch.core.text import count, digest
+from batch.job.own_scripts import is_among
+from batch.llm.endpoint import MASK
+from batch.worker.tools.base import Tool, object_of, spec, typed
+from batch.workspace.edits.document import EditLog
+
+if TYPE_CHECKING:
+    from batch.worker.agent.loop import Agent
+
+
+async def edit_file(agent: "Agent", arguments: Json) -> str:
+    desk = agent.desk
+    name, data = await desk.read(arguments["path"])
+    if data is None:
+        raise ToolError(f"There is no file {name}. Create it with write_file.")
+    document, touched = desk.document(name, data), []
+    for number, edit in enumerate(arguments["edits"], 1):
+        try:
+            document, lines = document.replace(edit["old"], edit["new"])
+        except ToolError as error:
+            raise ToolError(f"Nothing was changed. Edit {number}: {error}") from None
+        touched.append(lines)
+    await _write(agent, name, data, document.data)
+    start, end = digest(data), digest(document.data)
+    log = desk.edit_logs.get(name)
+    if log is None or log.end != start:
+        log = desk.edit_logs[name] = EditLog(start, start, document.encoding)
+    log.lines += touched
+    log.end = end
+    if (name, start) in agent.read_whole:
+        agent.read_whole.add((name, end))
+    return f"Made {count(len(touched), 'edit')} in {name}."
+
+
+async def write_file(agent: "Agent", arguments: Json) -> str:
+    name, data = await agent.desk.read(arguments["path"])
+    if data and (name, digest(data)) not in agent.read_whole:
+        raise ToolError(f"{name} exists, and you have not read all of it as it is now. Read it, or use edit_file.")
+    new = agent.desk.document(name, data or b"").rewritten(arguments["content"]).data
+    await _write(agent, name, data or b"", new)
+    agent.read_whole.add((name, digest(new)))
+    return f"Wrote {name}."
+
+
+async def _write(agent: "Agent", name: str, old: bytes, new: bytes) -> None:
+    if MASK.encode() in new and MASK.encode() not in old:
+        raise ToolError(f"{MASK} stands for a secret, which this would destroy. Use edit_file on other lines.")
+    if is_among(name, agent.desk.fixed):
+        raise ToolError(f"{name} is run by the job's check or setup, and cannot be changed by workers.")
+    await agent.desk.workspace.write(name, new)
+
+
+def writing_tools() -> list[Tool]:
+    edit = object_of({"old": typed("string", "Text that occurs once in the file."), "new": typed("string")})
+    edits = {"path": typed("string"), "edits": typed("array", items=edit, minItems=1)}
+    whole = {"path": typed("string"), "content": typed("string")}
+    return [
+        Tool(spec("edit_file", "Replace pieces of a file, in order. All succeed or none does.", edits), edit_file),
+        Tool(spec("write_file", "Create a file, or replace one that you have read whole.", whole), write_file),
+    ]
