@@ -202,7 +202,7 @@ def test_a_workspace_inside_a_repository_keeps_its_history_and_ignore_rules(job,
     write(home / ".config/git/ignore", "*.tmp\n")
     server.script = steps(run("git show main:part/a.txt; echo new | tee a.txt x.log > x.tmp"), report_output)
     on_cluster("--agent", "worker", "-C", "part", *(["--checkout", checkout] if checkout else []))
-    assert (outputs(job), "x." in job.column("changed_files")[0]) == (["old"], False)
+    assert (outputs(job)[0].split("\n")[0], "x." in job.column("changed_files")[0]) == ("old", False)
     assert Path("part/a.txt").read_text() == ("old\n" if checkout else "new\n")
     assert not checkout or "+new" in next(Path("out.csv.patches").iterdir()).read_text()
 

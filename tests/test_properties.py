@@ -68,6 +68,7 @@ def test_over_any_runs_each_row_is_paid_for_once_and_has_its_own_result(job, ser
         wanted = Counter(instruction + cell for cell in cells[:limit])
         assert Counter(request.task[0] + request.row["n"] for request in server.requests) == wanted - paid
         paid |= wanted
-        done = [(cell, result) for cell, result in zip(cells, job.results(), strict=True) if result]
+        shown = zip(cells, job.results(), job.column("status"), strict=True)
+        done = [(cell, result) for cell, result, status in shown if status == "completed"]
         assert all(result["asked"] == instruction + cell for cell, result in done)
         assert len({result["serial"] for _, result in done}) == len(done) >= len(cells[:limit])

@@ -73,7 +73,9 @@ def _hunks(old: Sequence[bytes], new: Sequence[bytes]) -> list[Hunk]:
 
 
 def _merged(base: Sequence[bytes], ours: list[Hunk], theirs: list[Hunk]) -> list[bytes]:
-    apart = [hunk for hunk in ours if not _follows_a_move(hunk, base, theirs) and hunk not in theirs]
+    apart = [hunk for hunk in ours if not _follows_a_move(hunk, base, theirs)]
+    if any(hunk in theirs for hunk in apart):  # What looks taken back already may only have been reformatted.
+        raise Overlap
     merged: list[bytes] = []
     done = 0
     for start, end, lines in sorted([*apart, *theirs], key=lambda hunk: hunk[:2]):

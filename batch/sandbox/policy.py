@@ -51,9 +51,9 @@ class Command:
     argv: tuple[str, ...]
     timeout: float
     workdir: str = "."  # Relative to the workspace.
+    stdin: bytes | None = None
     task: str = ""  # An ignored file that it writes is an edit if this text names it,
     keep: tuple[str, ...] = ()  # or one of these paths does.
-    stdin: bytes | None = None
     own_files: tuple[OwnFile, ...] = ()  # What it runs in place of the row's versions.
 
 
