@@ -8,10 +8,10 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from batch.api import run_aside
+from batch.api import run_aside, run_here
 from batch.config.roles import AUTO
 from batch.core.errors import ErrorKind, ExitCode, Refused, RowFailed, ToolError
-from batch.core.events import Observer
+from batch.core.events import Observer, Question
 from batch.core.messages import Json, ToolSpec, Totals
 from batch.core.stop import StopSignal
 from batch.core.text import ascii_json, compact_json, keep_ends
@@ -20,10 +20,8 @@ from batch.job.job import Job, resolve
 from batch.job.spec import TaskSpec
 from batch.journal.journal import open_journal
 from batch.journal.summary import Summary
-from batch.run.approvals import Question
-from batch.run.job import run_job
-from batch.worker.agent.loop import Agent
-from batch.worker.tools.base import Tool, typed
+from batch.run.plan import Parent
+from batch.worker.tools.base import Tool, ToolContext, typed
 
 _OPENING = (
     "You answer a user's request, and nobody can answer questions. Give independent parts to subagents with "
@@ -32,8 +30,6 @@ _OPENING = (
 )
 _DESCRIPTION = "Run one worker for each row of a table, wait for them all, and get their results."
 _MOST_RESULTS, _LONGEST_RESULTS = 500, 60_000
-_RESULTS = """SELECT rows.item_id, rows.status, coalesce(nullif(result_json, ''), last_error, '')
-              FROM rows LEFT JOIN attempts ON id = attempt WHERE selected ORDER BY idx"""
 
 
 async def ask(
@@ -49,20 +45,10 @@ async def ask(
         output = flags.get("output_csv_path") or Path(scratch, "ask.csv")
         job = resolve({**flags, "csv_path": table, "instruction": "{prompt}", "output_csv_path": output}, depth=0)
         jobs = _Jobs({**flags, "output_csv_path": None}, Path(scratch), observer)
-
-        class Parent(TaskSpec):
-            opening, depth, is_ask = _OPENING, 0, True
-
-            def own_tools(self, job: Job) -> list[Tool]:
-                return [jobs.tool()]
-
-            def task(self, cells: Sequence[str]) -> str:
-                return cells[0]
-
-        summary = await run_job(job, observer, stop_signal, briefing=Parent)
+        summary = await run_here(job, observer, stop_signal, Parent(_OPENING, (jobs.tool(),)))
         with open_journal(job.output) as journal:
-            _, status, result = journal.db.execute(_RESULTS).fetchone()
-        return summary, json.loads(result)["answer"] if status == "completed" else None
+            (row,) = journal.results.each()
+        return summary, json.loads(row.result_json)["answer"] if row.status == "completed" else None
 
 
 class _Jobs(Observer):
@@ -86,15 +72,16 @@ class _Jobs(Observer):
         schema["properties"]["rows"] = typed("array", "The rows, in place of a file.", items=typed("object"))
         return Tool(ToolSpec(TOOL, _DESCRIPTION, schema), self._run)
 
-    async def _run(self, parent: Agent, arguments: Json) -> str:
+    async def _run(self, arguments: Json, ctx: ToolContext) -> str:
+        parent = ctx.row
         # So the job can have all the slots and all of what is left of the budget.
-        if any(child.is_working for child in parent.children.values()):
+        if ctx.subagents and ctx.subagents.working():
             raise ToolError("Wait for your agents, or close them, before you start a job.")
-        if (await parent.desk.workspace.changes())[0]:
+        if (await parent.workspace.changes())[0]:
             raise ToolError("A job would not see your own edits. Undo them, and give a table of yours as `rows`.")
-        budget = parent.kit.model.budget
+        budget = parent.budget
         budget.check()
-        parent.desk.reads.outside()
+        parent.workspace.reads.outside()
         try:
             job = self._job(arguments, budget.left())
             self.say(f"Running a job on {', '.join(job.options.glob) or job.sources[0].name}.")
@@ -102,10 +89,9 @@ class _Jobs(Observer):
                 summary = await run_aside(job, self)
         except Refused as error:
             raise ToolError(str(error)) from None
-        if parent.desk.reopen:
-            parent.desk.workspace = await parent.desk.reopen()
-        for spend in (budget.spent, parent.desk.spend):
-            spend.include(Totals(summary.input_tokens, summary.output_tokens, summary.cost_usd))
+        parent.workspace.look_again()
+        for totals in (budget.spent, parent.totals):
+            totals.include(Totals(summary.input_tokens, summary.output_tokens, summary.cost_usd))
         if summary.exit_code == ExitCode.APPROVAL_NEEDED:
             raise _unapproved(summary)
         return summary.model_dump_json() + ("" if job.options.dry_run else _results(job.output))
@@ -131,8 +117,11 @@ def _unapproved(summary: Summary) -> RowFailed:
 
 def _results(output: Path) -> str:
     with open_journal(output) as journal:
-        rows = list(islice(journal.db.execute(_RESULTS), _MOST_RESULTS + 1))
-    lines = [f"{compact_json(item_id)} {status}: {text}" for item_id, status, text in rows[:_MOST_RESULTS]]
+        rows = list(islice(journal.results.each(selected=True), _MOST_RESULTS + 1))
+    lines = [
+        f"{compact_json(row.item_id)} {row.status}: {row.result_json or row.last_error or ''}"
+        for row in rows[:_MOST_RESULTS]
+    ]
     more = (
         "\n[More rows are left out. To see them all, name an output file and read it.]" if rows[_MOST_RESULTS:] else ""
     )

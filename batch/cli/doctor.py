@@ -10,7 +10,7 @@ from batch.cli.flags import with_job_flags
 from batch.views import terminal
 
 if TYPE_CHECKING:
-    from batch.run.doctor import Check
+    from batch.run.doctor import Diagnosis
 
 
 _MODEL_FLAGS = ["model", "model_reasoning_effort", "base_url", "api_key_env", "wire_api", "service_tier", "price"]
@@ -28,7 +28,7 @@ def doctor(as_json: AsJson = False, **flags: Any) -> None:
         def say(self, text: str) -> None:
             terminal.tell(text)
 
-    async def run() -> list["Check"]:
+    async def run() -> list["Diagnosis"]:
         checks = []
         async for check in examine(flags, Notices()):
             checks.append(check)
@@ -43,6 +43,6 @@ def doctor(as_json: AsJson = False, **flags: Any) -> None:
     raise typer.Exit(0 if ok else 1)
 
 
-def _lines(check: "Check") -> str:
+def _lines(check: "Diagnosis") -> str:
     mark = "FAIL" if not check.ok else "note" if check.fix else "ok"
     return f"{mark:<5}{check.name}: {check.detail}" + (f"\n     {check.fix}" if check.fix else "")

@@ -14,11 +14,10 @@ from batch.views import terminal
 def status(output: Output, as_json: AsJson = False) -> None:
     """Counts, spend, running rows and failures by cause."""
     from batch.journal.journal import open_journal
-    from batch.journal.status import read_status
     from batch.views.words import status_text
 
     with open_journal(output) as journal:
-        state = read_status(journal)
+        state = journal.runs.status()
     terminal.show_json(asdict(state)) if as_json else terminal.show(status_text(state))
 
 
@@ -30,7 +29,6 @@ def show(
 ) -> None:
     """One row: its prompt, turns, tool calls, diff and attempts."""
     from batch.journal.journal import open_journal
-    from batch.journal.status import read_row
     from batch.views.follow import print_as_it_comes
     from batch.views.transcript import row_text
 
@@ -38,7 +36,7 @@ def show(
         if follow:
             return print_as_it_comes(journal, item_id, as_json=as_json)
         with journal.snapshot():
-            row = read_row(journal, item_id)
+            row = journal.transcripts.of_row(item_id)
     return terminal.show_json(row) if as_json else terminal.show(row_text(row))
 
 
@@ -50,10 +48,11 @@ def export(
     """Write the table as it stands, or a report: .html, .md or .xml."""
     from batch.journal.journal import open_journal
     from batch.run import outputs
+    from batch.views.reports import REPORTS
 
     dest = Path(os.path.realpath(dest))
     with open_journal(output) as journal:
-        outputs.check_export(dest)
+        outputs.check_export(dest, REPORTS)
         outputs.check_output(journal, dest, force)
-        outputs.export(journal, dest, force=force)
+        outputs.export(journal, dest, REPORTS, force=force)
     terminal.tell(f"Wrote {dest}.")

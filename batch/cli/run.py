@@ -46,13 +46,13 @@ def run(
     from batch.cli.signals import stop_on_signals
     from batch.core.stop import StopSignal
     from batch.job.job import resolve
-    from batch.run.job import run_job
+    from batch.api import run_here
     from batch.views.console import Console
 
     stop_on_signals(stop_signal := StopSignal())
     job = resolve({"csv_path": csv_path, **flags})
     console = Console(quiet=quiet, events_path=events, stdout_taken=as_json)
-    summary = uvloop.run(run_job(job, console, stop_signal))
+    summary = uvloop.run(run_here(job, console, stop_signal))
     console.finished(summary)
     if as_json:
         terminal.write(sys.stdout, terminal.as_json(summary.model_dump(), indent=None if events else 2))

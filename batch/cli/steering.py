@@ -20,9 +20,7 @@ def send(
     interrupt: Annotated[bool, typer.Option("--interrupt", help="Cut the worker's current step short.")] = False,
 ) -> None:
     """Give a running worker a message."""
-    from batch.journal import steering
-
-    _on(output, lambda journal: steering.send(journal, item_id, text, interrupt=interrupt))
+    _on(output, lambda journal: journal.steering.send(item_id, text, interrupt=interrupt))
 
 
 def stop(
@@ -30,9 +28,7 @@ def stop(
     item_id: Annotated[str | None, typer.Argument(metavar="ITEM_ID", help="Leave out to stop the job.")] = None,
 ) -> None:
     """Stop one row, which fails, or the job, whose running rows stay pending."""
-    from batch.journal import steering
-
-    _on(output, lambda journal: steering.stop(journal, item_id))
+    _on(output, lambda journal: journal.steering.stop(item_id))
 
 
 def approve(
@@ -41,16 +37,12 @@ def approve(
     always: Annotated[bool, typer.Option("--always", help="Also approve the like for the rest of the run.")] = False,
 ) -> None:
     """Approve what a row is waiting to do."""
-    from batch.journal import steering
-
-    _on(output, lambda journal: steering.answer_approval(journal, item_id, "always" if always else "yes"))
+    _on(output, lambda journal: journal.steering.answer(item_id, "always" if always else "yes"))
 
 
 def deny(output: Output, item_id: ItemId) -> None:
     """Refuse what a row is waiting to do. Its worker is told, and goes on."""
-    from batch.journal import steering
-
-    _on(output, lambda journal: steering.answer_approval(journal, item_id, "no"))
+    _on(output, lambda journal: journal.steering.answer(item_id, "no"))
 
 
 def _on(output: Path, act: Callable[["Journal"], str]) -> None:

@@ -24,10 +24,11 @@ from batch.core.errors import Refused, suggest
 from batch.core.text import read_text
 from batch.job.schema import Schema, result_schema
 from batch.llm.endpoint import Endpoint
+from batch.llm.cost import Prices
 from batch.workspace.secrets.sight import is_denied
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Role:
     """A kind of worker, with the options in effect for it."""
 
@@ -42,6 +43,11 @@ class Role:
     @property
     def name(self) -> str:
         return self.definition.name
+
+    @cached_property
+    def prices(self) -> Prices:
+        assert not isinstance(self.options.price, str)
+        return Prices(self.options.model, self.endpoint, self.options.price)
 
 
 @dataclass(frozen=True)

@@ -57,12 +57,6 @@ def unless_named(files: Sequence[OwnFile], cells: Sequence[str], root: str) -> t
     )
 
 
-def is_among(name: str, files: Sequence[OwnFile]) -> bool:
-    """Whether a change to this file would change one of those."""
-    kept = (each for own in files for each in (own.name, *own.links))
-    return any(PurePath(each).is_relative_to(name) or PurePath(name).is_relative_to(each) for each in kept)
-
-
 def search_path(job: Job) -> list[str]:
     """The folders in which a sandboxed command looks for programs."""
     folders = job.command_env(sandbox_env()).get("PATH", os.defpath).split(os.pathsep)

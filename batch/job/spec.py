@@ -1,4 +1,4 @@
-"""What a row's worker is given, apart from its row, and the commands around its work."""
+"""What the rows of one role share: their prompt, their permissions, and the commands around their work."""
 
 import os
 import re
@@ -15,25 +15,19 @@ from batch.job.job import Job, Role
 from batch.job.own_scripts import own_files_of, scripts_on_path, unless_named
 from batch.job.template import Template
 from batch.sandbox.policy import Command, OwnFile
-from batch.worker.agent.config import Outfit, working_tools
-from batch.worker.agent.prompt import FOR_A_ROW, system_prompt
-from batch.worker.tools.base import Tool
-from batch.worker.tools.report import report_tools
+from batch.job.narrow import chosen_role
 from batch.workspace.base import Permissions
 
 
-class TaskSpec(Outfit):
-    opening = FOR_A_ROW
-    depth = 1
-    is_ask = False  # Its jobs apply their own edits, so it is never worked again after a conflict.
+class TaskSpec:
+    """For `ask`, the one row's cell is the whole prompt, and its worker is a parent agent that ends with a message."""
 
-    def __init__(self, job: Job, role: Role, columns: Sequence[str]) -> None:
-        options, self.columns = role.options, columns
+    def __init__(self, job: Job, role: Role, columns: Sequence[str], *, is_ask: bool = False) -> None:
+        self.job, self.role, self.columns, self.is_ask = job, role, columns, is_ask
+        self.depth, options = 0 if is_ask else 1, role.options
         self._template = Template(job.instruction, columns)
         # Up to white space, so that cutting the text there changes nothing for the model.
-        shared = max(0, self._template.head.rfind("\n"), self._template.head.rfind(" "))
-        tools = self.own_tools(job) + working_tools(job, role, self.depth)
-        super().__init__(job, role, system_prompt(job, role, self.opening), tools, self.depth, shared)
+        self.shared = max(0, self._template.head.rfind("\n"), self._template.head.rfind(" "))
         self.revision = Template(options.checkout, columns, "--checkout") if options.checkout else None
         self.setup, self.prepare = (
             CommandTemplate(text, columns, f"--{key}") if (text := getattr(options, key)) else None
@@ -52,11 +46,15 @@ class TaskSpec(Outfit):
             prepared=bool(self.prepare),
             in_place=self.applies and not confined,
         )
-        self.needs_sandbox = confined and bool(options.tools == "all" or self.check or self.prepare)
-        self.choices: dict[str, TaskSpec] = {}  # With `--agent auto`, the briefs that the model picks from.
+        self.runs_commands = bool(options.tools == "all" or self.check or self.prepare)
+        self.needs_sandbox = confined and self.runs_commands
+        self.choices: dict[str, TaskSpec] = {}  # With `--agent auto`, those that the model picks from.
 
-    def own_tools(self, job: Job) -> list[Tool]:
-        return report_tools(job.schema)
+    @staticmethod
+    def with_any_role(job: Job, columns: Sequence[str]) -> "TaskSpec":
+        spec = TaskSpec(job, plain := job.role("default"), columns)
+        spec.choices = {name: TaskSpec(job, chosen_role(job, name, plain), columns) for name in job.definitions}
+        return spec
 
     def prepare_command(self, cells: Sequence[str]) -> Command | None:
         return Command(self.prepare.fill(cells), self._no_timeout) if self.prepare else None
@@ -78,12 +76,14 @@ class TaskSpec(Outfit):
         paths = {os.path.normpath(self.job.workspace / own.name) for files in self._own_files for own in files}
         return sorted(paths.union(*(scripts_on_path(check, self.job) for check in self.check)))
 
-    def task(self, cells: Sequence[str]) -> str:
+    def prompt(self, cells: Sequence[str]) -> str:
+        if self.is_ask:
+            return cells[0]
         row = compact_json(dict(zip(self.columns, cells, strict=True)))
         return f"{self._template.fill(cells)}\n\nThe row, as data:\n{row}"
 
     def whole_task(self, cells: Sequence[str]) -> str:
-        return f"{self.role.definition.instructions}\n{self.task(cells)}" if self.permissions.writes else ""
+        return f"{self.role.definition.instructions}\n{self.prompt(cells)}" if self.permissions.writes else ""
 
     @cached_property
     def settings(self) -> Json:
@@ -100,9 +100,9 @@ class TaskSpec(Outfit):
             "schema": job.schema.document,
             "role": [definition.name, definition.users_text("instructions"), choices and digest_of_json(choices)],
             "AGENTS.md or skills": digest_of_json(astuple(self.role.guidance)),
-            "model": self.prefix.model,
-            "server": {spec.prefix.model: _server(spec.role.endpoint.url) for spec in (self, *self.choices.values())},
-            "effort": self.prefix.effort,
+            "model": options.model,
+            "server": {spec.role.options.model: _server(spec.role.endpoint.url) for spec in (self, *self.choices.values())},
+            "effort": options.model_reasoning_effort,
             "tools": [options.tools, self.depth < job.max_depth],
             "MCP servers": digest_of_json(servers),
             "sandbox": [options.sandbox_mode, options.network_access],

@@ -1,9 +1,11 @@
-"""Refuses a job whose `setup`, `prepare` or `check` is sure not to start."""
+"""Refuses a job whose commands are sure not to start, or cannot be right on a cluster."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from batch.core.errors import Refused, suggest
@@ -20,6 +22,32 @@ def require_startable(spec: TaskSpec) -> None:
             find = _file_problem if started.is_path else _program_problem
             if started.needed and (problem := find(started, stage, spec)):
                 raise Refused(f"--{stage} runs {started.word!r}, which {problem}")
+
+
+def check_cluster(address: str, workspace: Path, specs: Sequence[TaskSpec]) -> None:
+    if not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:\d+", address):
+        raise Refused(f"--cluster takes a Dask scheduler's address, such as tls://10.0.0.5:8786, not {address!r}.")
+    if not find_spec("distributed"):
+        raise Refused("--cluster needs an extra. From a clone of this project, run: pip install '.[cluster]'")
+    if Path.home().resolve().is_relative_to(workspace):
+        raise Refused("--cluster would send your whole home directory to the nodes. Name a project with --workspace.")
+    for spec in (spec for spec in specs if spec.runs_commands):
+        role, permissions = spec.role, spec.permissions
+        if not permissions.confined:
+            raise Refused(
+                f"The role {role.name!r} has no sandbox, and on a cluster its commands would have the nodes' rights "
+                "and not yours. Give --sandbox workspace-write, or drop --cluster."
+            )
+        if role.options.allow and permissions.has_own_work:
+            raise Refused(
+                "The commands that --allow approves run on this machine, and would not see what a row has edited or "
+                "prepared on a node. Run them with --setup, or drop --allow or --cluster."
+            )
+        if (permissions.network or permissions.prepared) and not address.startswith("tls://"):
+            raise Refused(
+                "With --network-access or --prepare a command could reach the scheduler, and through it run code "
+                "outside the sandbox. Give a tls:// address: docs/cluster.md shows how."
+            )
 
 
 def _program_problem(started: Started, stage: str, spec: TaskSpec) -> str:

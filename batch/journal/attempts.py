@@ -1,36 +1,18 @@
-"""Writes a run's attempts and transcripts to the journal. Rows that finish together share one commit."""
+"""Writes a run's attempts and their transcripts. Rows that finish together share one commit."""
 
 import asyncio
-import sqlite3
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from batch.core.errors import ErrorKind, JobStopped
-from batch.core.messages import Json, Totals
-from batch.core.slot import Deadline
+from batch.core.errors import JobStopped
+from batch.core.messages import Message, Totals, stored
+from batch.core.rows import Completed, Failed, Outcome, Row
 from batch.core.text import ascii_json
-from batch.journal.journal import Journal
-from batch.journal.migration import cells_by_name
-from batch.worker.agent.loop import Agent
-from batch.worker.work import Outcome
+from batch.journal.database import Database
+from batch.journal.rows import cells_by_name
 
 _POINT = "UPDATE rows SET status = ?, attempt = ? WHERE idx = ?"
 _ROW_STATUS = {"cut off": "pending", "redone": "pending", "applying": "pending"}
-
-
-class Row(NamedTuple):
-    idx: int
-    item_id: str
-    cells: str
-    digest: bytes
-    copy: int
-    spec: int
-    selected: bool
-    recheck: bool
-    tries: int  # Earlier attempts at this row with this spec.
 
 
 @dataclass(slots=True, eq=False)
@@ -39,46 +21,57 @@ class Attempt:
     row: Row
     number: int
     agent: str
-    spend: Totals
-    deadline: Deadline
+    totals: Totals
+    wording: int | None
     started_at: float = field(default_factory=time.time)
     ended_at: float | None = None
     status: str = "running"
     doing: str = "starting"
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: Outcome | None = None
     context: str | None = ""
     facts: dict[str, str] = field(default_factory=dict)
     steps: str | None = None
     changed_files: list[str] = field(default_factory=list)
     denied: int = 0
-    items: list[tuple[int, str, str, float, str]] = field(default_factory=list)
+    messages: list[tuple[int, str, float, str, str]] = field(default_factory=list)  # Those not yet saved.
     unsaved: bool = True
-    worker: Agent | None = None
 
-    def add(self, agent: str, kind: str, body: Json) -> None:
-        self.items.append((self.id, agent, kind, time.time(), ascii_json(body)))
-        self.unsaved = True
+    @property
+    def transcript(self) -> "JournalTranscript":
+        return JournalTranscript(self, "")
+
+
+@dataclass(slots=True)
+class JournalTranscript:
+    """One agent's part of an attempt."""
+
+    attempt: Attempt
+    path: str  # Empty for the row's worker, and such as `a/b` for subagents.
+
+    def append(self, message: Message) -> None:
+        attempt, (kind, body) = self.attempt, stored(message)
+        attempt.messages.append((attempt.id, self.path, time.time(), kind, ascii_json(body)))
+        attempt.unsaved = True
 
     def step(self, text: str) -> None:
-        self.doing, self.unsaved = text, True
+        self.attempt.doing, self.attempt.unsaved = f"{self.path}: {text}" if self.path else text, True
 
-    def fail(self, kind: ErrorKind, message: str) -> None:
-        self.outcome, self.changed_files = Outcome(error_kind=kind, error=message), []
+    def child(self, name: str) -> "JournalTranscript":
+        return JournalTranscript(self.attempt, f"{self.path}/{name}" if self.path else name)
 
 
 class Recorder:
-    def __init__(self, journal: Journal, run: int, spent: Totals, wordings: Mapping[int, int]) -> None:
-        self._journal, self._run, self._spent, self._wordings = journal, run, spent, wordings
-        self._columns = journal.get("columns")
-        self._last_id: int = journal.value("SELECT max(id) FROM attempts") or 0
+    def __init__(self, db: Database, run: int, spent: Totals) -> None:
+        self._db, self._run, self._spent = db, run, spent
+        self._columns = db.get("columns")
+        self._last_id: int = db.value("SELECT max(id) FROM attempts") or 0
         self.running: dict[str, Attempt] = {}
-        self.unwanted: set[str] = set()  # Rows that were stopped before they started.
         self._ended: list[Attempt] = []
         self._commit: asyncio.Future[None] | None = None
 
-    def begin(self, row: Row, number: int, agent: str, spend: Totals, deadline: Deadline) -> Attempt:
+    def begin(self, row: Row, number: int, agent: str, totals: Totals, wording: int | None) -> Attempt:
         self._last_id += 1
-        attempt = self.running[row.item_id] = Attempt(self._last_id, row, number, agent, spend, deadline)
+        attempt = self.running[row.item_id] = Attempt(self._last_id, row, number, agent, totals, wording)
         return attempt
 
     def end(self, attempt: Attempt, status: str) -> asyncio.Future[None]:
@@ -93,41 +86,33 @@ class Recorder:
         return asyncio.shield(self._commit)
 
     def drop(self, attempt: Attempt, standing: int | None) -> None:
-        """For a row that was only set up. `standing` is an earlier attempt that proved still good."""
+        """For a row that was only rechecked. `standing` is an earlier attempt that proved still good."""
         del self.running[attempt.row.item_id]
-        with self.writing():
-            self._journal.db.execute("DELETE FROM attempts WHERE id = ?", [attempt.id])
-            self._journal.db.execute("DELETE FROM items WHERE attempt = ?", [attempt.id])
-            self._journal.db.execute(_POINT, ("completed" if standing else "pending", standing, attempt.row.idx))
+        with self._db.writing():
+            self._db.execute("DELETE FROM attempts WHERE id = ?", [attempt.id])
+            self._db.execute("DELETE FROM messages WHERE attempt = ?", [attempt.id])
+            self._db.execute(_POINT, ("completed" if standing else "pending", standing, attempt.row.idx))
 
     def hand_over(self, key: tuple[bytes, int], row: Row) -> None:
         """The attempts made under its earlier cells become the row's, so that `undo` finds their edits."""
-        with self.writing():
+        with self._db.writing():
             query = "UPDATE attempts SET digest = ?, copy = ?, retired = 1 WHERE digest = ? AND copy = ?"
-            self._journal.db.execute(query, (row.digest, row.copy, *key))
+            self._db.execute(query, (row.digest, row.copy, *key))
 
     def save_progress(self) -> None:
         if unsaved := [attempt for attempt in self.running.values() if attempt.unsaved]:
-            with self.writing():
+            with self._db.writing():
                 self._save(unsaved)
 
     def save(self, attempt: Attempt, status: str) -> None:
-        """Call it while `writing`."""
+        """Call it while the journal is `writing`."""
         attempt.status = status
         self._save([attempt])
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            with self._journal.transaction():
-                yield
-        except sqlite3.Error as error:
-            raise JobStopped(f"the journal cannot be written ({error}); make room on its disk") from None
 
     def _save_ended(self, commit: asyncio.Future[None]) -> None:
         ended, self._ended, self._commit = self._ended, [], None
         try:
-            with self.writing():
+            with self._db.writing():
                 self._save(ended)
             commit.set_result(None)
         except JobStopped as error:
@@ -135,9 +120,12 @@ class Recorder:
             commit.exception()  # Its waiters may all have been cancelled.
 
     def _save(self, attempts: list[Attempt]) -> None:
-        db, spent = self._journal.db, self._spent
+        db, spent = self._db, self._spent
         db.executemany(f"REPLACE INTO attempts VALUES ({'?, ' * 25}0)", map(self._record, attempts))
-        db.executemany("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?)", [i for each in attempts for i in each.items])
+        db.executemany(
+            "INSERT INTO messages (attempt, agent, at, kind, body) VALUES (?, ?, ?, ?, ?)",
+            [message for each in attempts for message in each.messages],
+        )
         db.executemany(
             _POINT, [(_ROW_STATUS.get(each.status, each.status), each.id, each.row.idx) for each in attempts]
         )
@@ -146,23 +134,18 @@ class Recorder:
             (spent.input_tokens, spent.output_tokens, spent.cost_usd, self._run),
         )
         for attempt in attempts:
-            attempt.items.clear()
+            attempt.messages.clear()
             attempt.unsaved = False
 
     def _record(self, attempt: Attempt) -> tuple[object, ...]:
-        row, outcome, spend = attempt.row, attempt.outcome, attempt.spend
+        row, outcome, totals = attempt.row, attempt.outcome, attempt.totals
         return (
-            *(attempt.id, self._run, row.item_id, row.digest, row.copy, row.spec, self._wordings[row.spec]),
-            *(
-                attempt.number,
-                attempt.status,
-                attempt.agent,
-                _storable(attempt.doing),
-                outcome.result_json,
-                outcome.error_kind,
-            ),
-            *(_storable(outcome.error), attempt.started_at, attempt.ended_at),
-            *(spend.input_tokens, spend.output_tokens, spend.cost_usd, attempt.context),
+            *(attempt.id, self._run, row.item_id, row.digest, row.copy, row.spec, attempt.wording),
+            *(attempt.number, attempt.status, attempt.agent, _storable(attempt.doing)),
+            outcome.result if isinstance(outcome, Completed) else "",
+            *((outcome.kind, _storable(outcome.message)) if isinstance(outcome, Failed) else (None, "")),
+            *(attempt.started_at, attempt.ended_at),
+            *(totals.input_tokens, totals.output_tokens, totals.cost_usd, attempt.context),
             ascii_json(attempt.facts) if attempt.facts else None,
             attempt.steps,
             cells_by_name(self._columns, row.cells) if attempt.context is None else None,

@@ -6,13 +6,12 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from batch.core.changes import ABSENT, PART, Change, File, load
+from batch.journal.database import Database
+from batch.journal.results import SHOWN_ROWS
+from batch.journal.standing import EditedRow, edited_rows
 from batch.workspace.edits.traces import Edit, Version, standing
-
-if TYPE_CHECKING:
-    from batch.journal.journal import Journal
 
 _EDIT = "path, id, attempt, workspace, before_digest, before_mode, after_digest, after_mode, undoes"
 
@@ -33,17 +32,17 @@ class EditStates:
 
 
 class EditHistory:
-    def __init__(self, journal: "Journal") -> None:
-        self._journal, self._db = journal, journal.db
+    def __init__(self, db: Database) -> None:
+        self._db = db
 
     @property
     def root(self) -> str:
-        return os.path.realpath(self._journal.output.parent / str(self._journal.get("workspace")))
+        return os.path.realpath(self._db.output.parent / str(self._db.get("workspace")))
 
     def record(
         self, attempt: int, changes: Iterable[Change], state: str, undoes: Mapping[str, Sequence[int]] | None = None
     ) -> None:
-        workspace = self._journal.get("workspace")
+        workspace = self._db.get("workspace")
         for change in changes:
             sides = [value for file in (change.before, change.after) for value in (self.keep(file), file and file.mode)]
             self._db.execute(
@@ -69,7 +68,7 @@ class EditHistory:
         return file.digest
 
     def stored(self, digest: str, mode: int = 0) -> File | None:
-        size = self._journal.value("SELECT sum(size) FROM blobs WHERE digest = ?", digest)
+        size = self._db.value("SELECT sum(size) FROM blobs WHERE digest = ?", digest)
         query = "SELECT data FROM blobs WHERE digest = ? ORDER BY part"
 
         def parts() -> Iterator[bytes]:
@@ -87,6 +86,12 @@ class EditHistory:
         query = "SELECT id FROM edits WHERE attempt = ? AND state = 'patch' ORDER BY id"
         return [self.change(edit) for (edit,) in self._db.execute(query, [attempt]).fetchall()]
 
+    def patches(self) -> list[tuple[str, int]]:
+        """The id and the attempt of each row that shows a result whose edits were not applied."""
+        query = f"""SELECT rows.item_id, attempts.id FROM {SHOWN_ROWS} WHERE attempts.status = 'completed'
+                    AND attempts.id IN (SELECT attempt FROM edits WHERE state = 'patch')"""
+        return self._db.execute(query).fetchall()
+
     def under_way(self) -> dict[int, list[int]]:
         """By attempt, the edits that were recorded and may not all have been written."""
         edits: dict[int, list[int]] = {}
@@ -98,9 +103,19 @@ class EditHistory:
         self._db.executemany("DELETE FROM edits WHERE id = ?", [(edit,) for edit in unwritten])
         self._db.execute("UPDATE edits SET state = 'applied' WHERE attempt = ? AND state = 'applying'", [attempt])
 
+    def end_interrupted(self, attempt: int, *, finished: bool) -> str:
+        """Gives its row's id. An attempt that was being undone has ended already."""
+        query = "UPDATE attempts SET step = '', status = ? WHERE id = ? AND status = 'applying'"
+        self._db.execute(query, ("completed" if finished else "cut off", attempt))
+        return str(self._db.value("SELECT item_id FROM attempts WHERE id = ?", attempt))
+
+    def rows_with(self, states: EditStates) -> list[EditedRow]:
+        """The rows of which any edit stands."""
+        return edited_rows(self._db, states.standing)
+
     def states(self, about_to_land: Sequence[Change] = ()) -> EditStates:
         states, coming = EditStates(), {change.name: change.after for change in about_to_land}
-        root, workspace = self.root, self._journal.get("workspace")
+        root, workspace = self.root, self._db.get("workspace")
         records = self._db.execute(f"SELECT {_EDIT} FROM edits WHERE state = 'applied' ORDER BY path, id")
         for path, group in groupby(records, lambda record: record[0]):
             edits = [_edit(*record[1:]) for record in group]
@@ -123,7 +138,7 @@ class EditHistory:
     def has_earlier_bytes(self) -> bool:
         query = f"""SELECT 1 FROM edits WHERE state = 'applied'
                     AND (before_digest = '{ABSENT}' OR before_digest IN (SELECT digest FROM blobs))"""
-        return bool(self._journal.value(query))
+        return bool(self._db.value(query))
 
     def _side(self, name: str, digest: str, mode: int) -> File | None:
         def lost() -> Iterator[bytes]:

@@ -22,7 +22,7 @@ WORDING = ("system prompt", "tool definitions")
 
 
 def settings_in(parts: Json) -> Json:
-    """The user's choices among the stored parts of a brief."""
+    """The user's choices among the stored parts of a row of `briefs`."""
     name, instructions, choices = parts["role"]
     tools = {tool["name"]: tool["parameters"] for tool in parts["tool definitions"]}
     built_in = _frozen()["roles"].get(name, {}).get("instructions") == instructions

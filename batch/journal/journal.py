@@ -1,91 +1,57 @@
-"""The job's one SQLite file: opening it, holding it, and its settings."""
+"""The job's one SQLite file, which holds all of its state: opening it, holding it, and its sections."""
 
-import fcntl
-import json
 import os
 import sqlite3
 import uuid
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from batch.core.errors import Refused, suggest
-from batch.journal.migration import create_tables, from_format_1
+from batch.journal import migration
+from batch.journal.browsing import Browsing
+from batch.journal.database import Database, journal_path, lock_path
+from batch.journal.edits import EditHistory
+from batch.journal.outputs import Outputs
+from batch.journal.results import Results
+from batch.journal.reuse import ReuseQueries
+from batch.journal.rows import Rows
+from batch.journal.runs import Runs
+from batch.journal.specs import Specs
+from batch.journal.steering import Steering
+from batch.journal.transcripts import Transcripts
 
 FORMAT = 2
 _APPLICATION = 0x53504147
 
 
 class Journal:
-    def __init__(self, output: Path, db: sqlite3.Connection, original: sqlite3.Connection | None = None) -> None:
-        self.output, self.db = output, db
-        # An older journal is read from a migrated copy. What must last is written here, to tables that it has too.
-        self.original = original or db
+    """Each section is a module of this folder. `get` and `set` are for the job's own values, such as its schema."""
+
+    def __init__(self, db: Database) -> None:
+        self._db, self.output = db, db.output
+        self.get, self.set, self.is_running = db.get, db.set, db.is_running
+        self.transaction, self.writing, self.snapshot = db.transaction, db.writing, db.snapshot
+        self.runs = Runs(db)
+        self.specs = Specs(db)
+        self.rows = Rows(db)
+        self.reuse = ReuseQueries(db)
+        self.transcripts = Transcripts(db)
+        self.edits = EditHistory(db)
+        self.results = Results(db)
+        self.steering = Steering(db)
+        self.outputs = Outputs(db)
+        self.browsing = Browsing(db)
 
     def migrate(self) -> None:
         """Call it inside a transaction, so that a kill or a refusal leaves the journal as it was."""
-        if self.value("PRAGMA user_version") < FORMAT:
-            from_format_1(self)
-            self.db.execute(f"PRAGMA user_version = {FORMAT}")
+        if self._db.value("PRAGMA user_version") < FORMAT:
+            migration.from_format_1(self._db)
+            self._db.execute(f"PRAGMA user_version = {FORMAT}")
 
-    def get(self, key: str, default: Any = None) -> Any:
-        found = self.value("SELECT value FROM meta WHERE key = ?", key)
-        return default if found is None else json.loads(found)
-
-    def set(self, key: str, value: Any) -> None:
-        self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
-
-    def value(self, query: str, *parameters: Any) -> Any:
-        found = self.db.execute(query, parameters).fetchone()
-        return found and found[0]
-
-    def records(self, query: str, *parameters: Any) -> Iterator[sqlite3.Row]:
-        cursor = self.db.cursor()
-        cursor.row_factory = sqlite3.Row
-        return cursor.execute(query, parameters)
-
-    @contextmanager
-    def transaction(self, begin: str = "BEGIN IMMEDIATE") -> Iterator[None]:
-        self.db.execute(begin)
-        with self.db:
-            yield
-
-    @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """Several queries see one state of a job that may be running."""
-        with nullcontext() if self.db.in_transaction else self.transaction("BEGIN"):
-            yield
-
-    def counts(self) -> Counter[str]:
-        """Rows by status."""
-        return Counter(dict(self.db.execute("SELECT status, count(*) FROM rows GROUP BY status").fetchall()))
-
-    def stale_count(self) -> int:
-        return int(self.value("SELECT count(*) FROM rows WHERE status = 'pending' AND earlier IS NOT NULL"))
-
-    def some_ids(self) -> str:
-        """For a message about an id that is not there."""
-        return ", ".join(each for (each,) in self.db.execute("SELECT item_id FROM rows ORDER BY idx LIMIT 5"))
-
-    def is_running(self) -> bool:
-        try:
-            with _lock_path(self.output).open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)  # Shared, so that two who ask do not see each other.
-        except FileNotFoundError:
-            return False
-        except BlockingIOError:
-            return True
-        return False
-
-
-def journal_path(output: Path) -> Path:
-    return Path(f"{output}.journal")
-
-
-def journal_files(output: Path) -> list[Path]:
-    return [Path(f"{journal_path(output)}{ending}") for ending in ("", "-wal", "-shm", "-journal", "-lock")]
+    def adopt_old_attempts(self) -> None:
+        """Call it once an input is loaded."""
+        migration.adopt_old_attempts(self._db)
 
 
 @contextmanager
@@ -96,15 +62,15 @@ def open_journal(output: Path) -> Iterator[Journal]:
     if not path.is_file():
         near = suggest(output.name, (each.stem for each in output.parent.glob("*.journal")))
         raise Refused(f"There is no job at {output}: {path.name} does not exist. Give a job's output file.{near}")
-    with closing(_connect(path)) as db:
-        journal = Journal(output, db)
-        if _is_blank(journal) or not journal.value("SELECT count(*) FROM runs"):
+    with closing(_connect(path)) as connection:
+        db = Database(output, connection)
+        if _is_blank(db) or not Runs(db).latest():
             raise Refused(f"The job at {output} has not loaded its input yet. Run it, or try again in a moment.")
-        if journal.value("PRAGMA user_version") == FORMAT:
-            yield journal
+        if db.value("PRAGMA user_version") == FORMAT:
+            yield Journal(db)
         else:
-            with scratch_journal(output) as copy:
-                yield Journal(output, copy.db, db)
+            with scratch_journal(output, connection) as copy:
+                yield copy
 
 
 @contextmanager
@@ -114,7 +80,7 @@ def hold_journal(output: Path) -> Iterator[Journal]:
 
     path = journal_path(output)
     # Not at once: `status` takes the lock for a moment to see whether it is free.
-    lock = filelock.FileLock(_lock_path(output), timeout=0.3, mode=0o600)
+    lock = filelock.FileLock(lock_path(output), timeout=0.3, mode=0o600)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -127,33 +93,29 @@ def hold_journal(output: Path) -> Iterator[Journal]:
         # Private: it holds transcripts, and whoever can write to it can steer the job.
         with suppress(FileExistsError):
             path.touch(mode=0o600, exist_ok=False)
-        with closing(_connect(path)) as db:
-            journal = _ready(Journal(output, db))
+        with closing(_connect(path)) as connection:
+            journal = _ready(Database(output, connection))
             try:
                 yield journal
             finally:
-                unused = not journal.value("SELECT count(*) FROM runs")
+                unused = not journal.runs.latest()
     finally:
         if unused:
             path.unlink()
-        _lock_path(output).unlink(missing_ok=True)
+        lock_path(output).unlink(missing_ok=True)
         lock.release()
 
 
 @contextmanager
-def scratch_journal(output: Path) -> Iterator[Journal]:
+def scratch_journal(output: Path, original: sqlite3.Connection | None = None) -> Iterator[Journal]:
     """A copy in today's format, which is thrown away."""
-    with closing(sqlite3.connect("", isolation_level=None)) as db:
+    with closing(sqlite3.connect("", isolation_level=None)) as connection:
         if journal_path(output).is_file():
             with closing(_connect(journal_path(output))) as real:
-                real.backup(db)
-        with (journal := _ready(Journal(output, db))).transaction():
+                real.backup(connection)
+        with (journal := _ready(Database(output, connection, original))).transaction():
             journal.migrate()
         yield journal
-
-
-def _lock_path(output: Path) -> Path:
-    return journal_files(output)[-1]
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -167,23 +129,23 @@ def _connect(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _is_blank(journal: Journal) -> bool:
-    if not journal.value("SELECT count(*) FROM sqlite_schema"):
+def _is_blank(db: Database) -> bool:
+    if not db.value("SELECT count(*) FROM sqlite_schema"):
         return True
-    path = journal_path(journal.output)
-    if journal.value("PRAGMA application_id") != _APPLICATION:
+    path = journal_path(db.output)
+    if db.value("PRAGMA application_id") != _APPLICATION:
         raise Refused(f"{path} is not a spawn-agents journal. Move it away, or choose another output.")
-    if (version := journal.value("PRAGMA user_version")) > FORMAT:
+    if (version := db.value("PRAGMA user_version")) > FORMAT:
         raise Refused(f"{path} has format {version}, from a newer spawn-agents. Upgrade to open it.")
     return False
 
 
-def _ready(journal: Journal) -> Journal:
-    if _is_blank(journal):
-        journal.db.execute("PRAGMA journal_mode = WAL")
-        with journal.transaction():
-            create_tables(journal.db)
-            journal.set("job_id", str(uuid.uuid4()))
-            journal.db.execute(f"PRAGMA application_id = {_APPLICATION}")
-            journal.db.execute(f"PRAGMA user_version = {FORMAT}")
-    return journal
+def _ready(db: Database) -> Journal:
+    if _is_blank(db):
+        db.execute("PRAGMA journal_mode = WAL")
+        with db.transaction():
+            migration.create_tables(db)
+            db.set("job_id", str(uuid.uuid4()))
+            db.execute(f"PRAGMA application_id = {_APPLICATION}")
+            db.execute(f"PRAGMA user_version = {FORMAT}")
+    return Journal(db)

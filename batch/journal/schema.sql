@@ -43,7 +43,7 @@ CREATE TABLE attempts (
     digest BLOB NOT NULL,
     copy INTEGER NOT NULL,
     spec INTEGER NOT NULL,
-    wording INTEGER NOT NULL,
+    wording INTEGER,
     number INTEGER NOT NULL,
     status TEXT NOT NULL,
     agent TEXT NOT NULL,
@@ -67,8 +67,8 @@ CREATE TABLE attempts (
 CREATE INDEX attempts_by_row ON attempts (digest, copy);
 CREATE INDEX attempts_under_way ON attempts (status) WHERE status = 'running' OR status = 'applying';
 
--- Transcripts. Append-only. `agent` is empty for the row's worker, and a path such as `a/b` for subagents.
-CREATE TABLE items (
+-- Transcripts, each message whole. Append-only. `agent` is empty for the row's worker, and a path such as `a/b` for subagents.
+CREATE TABLE messages (
     id INTEGER PRIMARY KEY,
     attempt INTEGER NOT NULL,
     agent TEXT NOT NULL,
@@ -76,7 +76,7 @@ CREATE TABLE items (
     at REAL NOT NULL,
     body TEXT NOT NULL
 );
-CREATE INDEX items_by_attempt ON items (attempt);
+CREATE INDEX messages_by_attempt ON messages (attempt);
 
 -- The files that this job wrote, relative to the journal. `before` still stands if a kill came before the rename.
 CREATE TABLE outputs (path TEXT PRIMARY KEY, digest TEXT NOT NULL, before TEXT);

@@ -3,11 +3,10 @@
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from batch.journal.edits import EditStates
-from batch.journal.journal import Journal
+from batch.journal.database import Database
 
 Cells = dict[str, str]
 
@@ -23,22 +22,23 @@ class EditedRow:
     edits: dict[int, str] = field(default_factory=dict)  # Each one's file.
 
 
-def edited_rows(journal: Journal, states: EditStates) -> list[EditedRow]:
-    if not states.standing:
+def edited_rows(db: Database, standing: Mapping[int, dict[int, str]]) -> list[EditedRow]:
+    """`standing` is, by attempt, each edit's id and file."""
+    if not standing:
         return []
     rows: dict[tuple[bytes, int], EditedRow] = {}
-    for attempt, digest, copy, item_id, cells, index in journal.db.execute(
+    for attempt, digest, copy, item_id, cells, index in db.execute(
         """SELECT id, attempts.digest, attempts.copy, coalesce(rows.item_id, attempts.item_id), named_cells, idx
            FROM attempts LEFT JOIN rows USING (digest, copy)
            WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id""",
-        [json.dumps(list(states.standing))],
+        [json.dumps(list(standing))],
     ):
         row = rows.setdefault((digest, copy), EditedRow((digest, copy), item_id, json.loads(cells or "{}"), index))
         row.item_id = item_id
         row.attempts.append(attempt)
-        row.edits |= states.standing[attempt]
+        row.edits |= standing[attempt]
     if missing := [row for row in rows.values() if row.index is None]:
-        _find_successors(journal, missing, {row.index for row in rows.values()})
+        _find_successors(db, missing, {row.index for row in rows.values()})
     # Edits that a row made under other cells can come back, as from a stash. Its latest edits speak for it.
     merged: dict[object, EditedRow] = {}
     for row in sorted(rows.values(), key=lambda row: row.attempts[-1]):
@@ -48,9 +48,9 @@ def edited_rows(journal: Journal, states: EditStates) -> list[EditedRow]:
     return list(merged.values())
 
 
-def _find_successors(journal: Journal, missing: list[EditedRow], taken: set[int | None]) -> None:
+def _find_successors(db: Database, missing: list[EditedRow], taken: set[int | None]) -> None:
     """By id. Without one: by the cells that name its files, else by a cell that no other row has, else by position."""
-    columns, any_unchanged = journal.get("columns"), len(taken) > 1
+    columns, any_unchanged = db.get("columns"), len(taken) > 1
     wanted = {item for row in missing for item in row.cells.items()}
     by_id: dict[str, int] = {}
     by_cell: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
@@ -59,7 +59,7 @@ def _find_successors(journal: Journal, missing: list[EditedRow], taken: set[int 
     query = """SELECT idx, item_id, source_id, cells, EXISTS (
                    SELECT 1 FROM attempts WHERE (digest, copy, status) = (rows.digest, rows.copy, 'completed')
                ) FROM rows"""
-    for index, item_id, source_id, cells, has_result in journal.db.execute(query):
+    for index, item_id, source_id, cells, has_result in db.execute(query):
         counts.update(shared := wanted.intersection(zip(columns, json.loads(cells), strict=True)))
         if source_id.strip() or not (has_result or index in taken):
             by_id[item_id], ids[index] = index, item_id

@@ -10,7 +10,6 @@ from batch.core.errors import ErrorKind, ExitCode
 from batch.core.messages import Totals
 from batch.core.stop import Stop
 from batch.journal.journal import Journal, open_journal
-from batch.journal.results import Results
 from batch.table.write import frame
 
 if TYPE_CHECKING:
@@ -60,26 +59,18 @@ class Summary(BaseModel):
     def with_table_of(self, journal: Journal) -> "Summary":
         """Compressed, since the table may be large and never asked for."""
         with journal.snapshot():
-            results = Results(journal)
+            results = journal.results.table()
             frames = (frame(results.columns, batch) for batch in chain([[]], results.batches()))
             self._parts = [each.write_ipc_stream(None, compression="zstd").getvalue() for each in frames]
         return self
 
 
 def summarize(journal: Journal, stop: Stop | None, reused: int, spent: Totals, *, gated: bool = False) -> Summary:
-    total, completed, failed = journal.db.execute(
-        """SELECT count(*), count(*) FILTER (WHERE status = 'completed'), count(*) FILTER (WHERE status = 'failed')
-           FROM rows"""
-    ).fetchone()
-    errors = journal.records(
-        """SELECT rows.item_id, nullif(source_id, '') AS source_id, last_error FROM rows JOIN attempts ON id = attempt
-           WHERE rows.status = 'failed' ORDER BY idx LIMIT ?""",
-        min(failed, 5),
-    )
+    counts = journal.rows.counts()
+    total, completed, failed = counts.total(), counts["completed"], counts["failed"]
+    errors = journal.runs.first_failures(min(failed, 5))
     code = stop.exit_code if stop else ExitCode.ROWS_FAILED if failed or gated else ExitCode.OK
-    current = "FROM rows JOIN attempts ON id = attempt"
-    unapproved = f"SELECT 1 {current} WHERE rows.status = 'failed' AND error_kind = '{ErrorKind.APPROVAL_REQUIRED}'"
-    if failed and code < ExitCode.SIGHUP and journal.value(unapproved):
+    if failed and code < ExitCode.SIGHUP and journal.runs.has_failure(ErrorKind.APPROVAL_REQUIRED):
         code = ExitCode.APPROVAL_NEEDED
     return Summary(
         job_id=journal.get("job_id"),
@@ -92,9 +83,7 @@ def summarize(journal: Journal, stop: Stop | None, reused: int, spent: Totals, *
         failed_item_errors=[FailedItem(**error) for error in errors] or None,
         pending_items=total - completed - failed,
         reused_items=reused,
-        denied_actions=journal.value(
-            "SELECT total(denied) FROM attempts WHERE denied AND id IN (SELECT attempt FROM rows)"
-        ),
+        denied_actions=journal.results.denied_actions(),
         input_tokens=spent.input_tokens,
         output_tokens=spent.output_tokens,
         cost_usd=spent.cost_usd and round(spent.cost_usd, 9),

@@ -10,13 +10,11 @@ from batch.api import run_aside
 from batch.config.layers import layer
 from batch.config.options import as_flag
 from batch.core.errors import Refused
-from batch.core.events import Observer
+from batch.core.events import Observer, Progress, Question
 from batch.core.text import count, one_line
 from batch.job.delegated import delegated_job
 from batch.job.job import Job
 from batch.journal.summary import Summary
-from batch.run.approvals import Question
-from batch.run.tally import Progress
 from batch.views import terminal
 
 ReportProgress = Callable[[float, float | None, str], Awaitable[None]]
@@ -171,4 +169,4 @@ async def _follow(run: _Run, progress: ReportProgress) -> None:
 
 
 def _waiting(question: Question) -> str:
-    return f"{question.item_id} waits for `spawn-agents approve` or `deny` to {one_line(question.action.what)}."
+    return f"{question.item_id} waits for `spawn-agents approve` or `deny` to {one_line(question.request.what)}."

@@ -10,11 +10,21 @@ from batch.journal.attempts import Attempt, Recorder
 from batch.journal.edits import EditHistory, NotKept
 from batch.journal.journal import Journal
 from batch.run.recovery import settle_what_landed
-from batch.run.undo import take_back
+from batch.run.undo import take_back, why_not_undone
 from batch.workspace.edits.document import EditLog
 from batch.workspace.edits.landing import Moved, land
 from batch.workspace.edits.lines import Overlap
-from batch.workspace.reads.digests import FileDigests
+from batch.workspace.edits.patch import diff_to_show
+from batch.workspace.edits.reservations import Reservations
+from batch.workspace.row import RowWorkspace
+from batch.core.messages import Note
+from batch.core.rows import Row
+from batch.core.slot import Slot
+from batch.core.text import keep_ends, masked
+from batch.job.spec import TaskSpec
+from batch.run.plan import Plan
+
+_LONGEST_DIFF = 200_000
 
 
 class Mismatch(RowFailed):
@@ -23,14 +33,51 @@ class Mismatch(RowFailed):
 
 
 class Applier:
-    """Nothing here awaits, so no other row comes between a comparison and its write."""
+    """Only waiting for reserved files awaits, so no other row comes between a comparison and its write."""
 
-    def __init__(self, journal: Journal, recorder: Recorder, facts: FileDigests) -> None:
-        self._journal, self._recorder, self._facts = journal, recorder, facts
-        self._history, self._root = EditHistory(journal), facts.tree.root
+    def __init__(self, journal: Journal, recorder: Recorder, plan: Plan) -> None:
+        self._journal, self._recorder, self._plan = journal, recorder, plan
+        self._history, self._root = journal.edits, plan.digests.tree.root
+        self._reservations = Reservations(self._root)
         self._no_room = ""
 
-    def apply(self, attempt: Attempt, changes: Sequence[Change], logs: Mapping[str, EditLog]) -> list[Change]:
+    async def land(self, attempt: Attempt, spec: TaskSpec, workspace: RowWorkspace, slot: Slot) -> None:
+        """The edits of a completed attempt. Its files stay reserved until `release`, in case it must be redone."""
+        changes = workspace.accepted_changes
+        attempt.changed_files = [change.name for change in changes]
+        if not spec.applies:
+            self._keep_as_patch(attempt, changes)
+        elif spec.permissions.in_place:  # A worker with no sandbox has made them itself.
+            self._record(attempt, changes)
+            self._settle(attempt, changes)
+        else:
+            attempt.transcript.step("waiting for reserved files")
+            await self._reservations.hold(attempt.row.item_id, attempt.changed_files, slot.leave)
+            changes = self._apply(attempt, changes, workspace.edit_logs)
+        diff = keep_ends(diff_to_show(changes, 10 * _LONGEST_DIFF), _LONGEST_DIFF)
+        attempt.transcript.append(Note(masked(diff, self._plan.secrets), "diff"))
+
+    def release(self, row: Row) -> None:
+        self._reservations.release(row.item_id)
+
+    async def take_back_leftovers(self, row: Row, slot: Slot) -> None:
+        """What is left of the row's own earlier edits, which it must not make twice."""
+        earlier, edits = self._plan.reuse.leftovers[row.idx]
+        try:
+            await self._reservations.hold(row.item_id, edits.values(), slot.leave)
+            take_back(self._journal, earlier, edits)
+            del self._plan.reuse.leftovers[row.idx]
+        except (Overlap, NotKept, Moved, OSError) as error:
+            raise RowFailed(
+                ErrorKind.CONFLICT,
+                f"some of its edits are gone, and the rest cannot be taken back, because {why_not_undone(error)}. "
+                "Keep the result with --keep-stale, or work on top of what is left with --fresh.",
+            ) from None
+        finally:
+            self.release(row)
+        await slot.take()
+
+    def _apply(self, attempt: Attempt, changes: Sequence[Change], logs: Mapping[str, EditLog]) -> list[Change]:
         """Gives the changes as they were made, which differs where others had changed the files."""
         rebased = [self._rebased(change, logs.get(change.name)) for change in changes]
         if None in rebased:
@@ -53,36 +100,31 @@ class Applier:
         self._settle(attempt, changes)
         return changes
 
-    def record_made(self, attempt: Attempt, changes: Sequence[Change]) -> None:
-        """For edits that a worker with no sandbox has made itself."""
-        self._record(attempt, changes)
-        self._settle(attempt, changes)
-
-    def keep_as_patch(self, attempt: Attempt, changes: Sequence[Change]) -> None:
+    def _keep_as_patch(self, attempt: Attempt, changes: Sequence[Change]) -> None:
         if stale := [change.name for change in changes if change.stale]:
             raise Mismatch(stale)
-        with self._recorder.writing():
+        with self._journal.writing():
             self._recorder.save(attempt, "running")
             self._history.record(attempt.id, changes, "patch")
 
     def _record(self, attempt: Attempt, changes: Sequence[Change]) -> None:
         attempt.ended_at = time.time()
         attempt.context, attempt.facts, attempt.steps = None, {}, None  # It stands for as long as its edits do.
-        with self._recorder.writing():
+        with self._journal.writing():
             self._recorder.save(attempt, "applying")
             self._history.record(attempt.id, changes, "applying")
 
     def _settle(self, attempt: Attempt, changes: Sequence[Change]) -> None:
         """At once: if another row changed these files first, a kill would leave this one looking half applied."""
-        with self._recorder.writing():
+        with self._journal.writing():
             self._history.settle(attempt.id)
             self._recorder.save(attempt, "completed")
         for change in changes:
-            self._facts.edited(change.name, digest_of(change.before), digest_of(change.after))
+            self._plan.digests.edited(change.name, digest_of(change.before), digest_of(change.after))
 
     def _take_back(self, attempt: Attempt) -> None:
         """What cannot be taken back stays on record, and is met when the row next starts."""
-        with self._recorder.writing():
+        with self._journal.writing():
             landed = settle_what_landed(self._history, attempt.id)
             self._recorder.save(attempt, "running")
         with suppress(Overlap, NotKept, Moved, OSError):

@@ -2,29 +2,20 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 from batch.config.options import Options
-from batch.core.errors import ErrorKind, RowFailed, ToolError
-from batch.core.events import Observer
+from batch.core.errors import ErrorKind, RowFailed
+from batch.core.events import ApprovalRequest, Observer, Question
+from batch.core.messages import Note
+from batch.core.slot import Slot
 from batch.core.text import one_line
 from batch.job.job import Job
 from batch.journal.attempts import Attempt, Recorder
 from batch.journal.journal import Journal
-from batch.journal.steering import ApprovalAnswer
-from batch.worker.agent.loop import Agent
-from batch.worker.tools.base import ApprovalRequest
+from batch.worker.contract import RowContext
 
 _POLL = 0.1
-
-
-@dataclass(frozen=True)
-class Question:
-    output: Path
-    item_id: str
-    action: ApprovalRequest
-    answer: asyncio.Future[ApprovalAnswer]  # Cancelled when it no longer needs one.
 
 
 def with_approval_policy(job: Job, observer: Observer) -> Job:
@@ -40,63 +31,52 @@ class Approvals:
         self._timeout, self._yolo = options.approval_timeout, options.yolo
         self._always: set[str] = set()
 
-    async def require(self, attempt: Attempt, agent: Agent, action: ApprovalRequest) -> None:
-        """Returns if it is approved."""
-        if self._yolo or action.always_covers in self._always:
+    async def decide(self, attempt: Attempt, ctx: RowContext, request: ApprovalRequest) -> bool:
+        if self._yolo or request.always_covers in self._always:
             answer = "always"
         elif self._policy == "ask":
-            answer = await self._ask(attempt, agent, action)
+            answer = await self._ask(attempt, ctx.slot, request)
         else:
             answer = "no" if self._policy == "deny" else "nobody could be asked"
-        agent.record("approval", text=f"{action.what}\nReason: {action.reason or '(none given)'}\nAnswer: {answer}")
-        if answer == "no":
-            attempt.denied += 1
-            raise ToolError(f"Denied: you may not {one_line(action.what)}. Go on without it, or report failure.")
-        if answer not in ("yes", "always"):
-            advice = "answer with --on-approval ask" + (
-                action.in_advance and f", or in advance with {action.in_advance}"
-            )
-            raise RowFailed(ErrorKind.APPROVAL_REQUIRED, f"{answer} to approve: {one_line(action.what, 500)}; {advice}")
+        said = f"{request.what}\nReason: {request.reason or '(none given)'}\nAnswer: {answer}"
+        ctx.transcript.append(Note(said, "approval"))
+        if answer not in ("yes", "always", "no"):
+            in_advance = request.in_advance and f", or in advance with {request.in_advance}"
+            message = f"{answer} to approve: {one_line(request.what, 500)}; answer with --on-approval ask{in_advance}"
+            raise RowFailed(ErrorKind.APPROVAL_REQUIRED, message)
+        attempt.denied += answer == "no"
+        return answer != "no"
 
-    async def _ask(self, attempt: Attempt, agent: Agent, action: ApprovalRequest) -> str:
-        question = Question(
-            self._journal.output, attempt.row.item_id, action, asyncio.get_running_loop().create_future()
-        )
-        attempt.step("waiting for approval")
-        texts = [text.encode(errors="replace").decode() for text in (action.what, action.reason, action.kind)]
-        with self._recorder.writing():
+    async def _ask(self, attempt: Attempt, slot: Slot, request: ApprovalRequest) -> str:
+        answer = asyncio.get_running_loop().create_future()
+        question, step = Question(self._journal.output, attempt.row.item_id, request, answer), attempt.transcript.step
+        step("waiting for approval")
+        with self._journal.writing():
             self._recorder.save(attempt, "running")
-            number = self._journal.value(
-                "INSERT INTO approvals VALUES (NULL, ?, ?, ?, ?, ?, NULL) RETURNING id",
-                question.item_id,
-                *texts,
-                time.time(),
-            )
+            number = self._journal.steering.post_request(question.item_id, request)
         self._observer.ask(question)
         try:
-            async with agent.slot.aside():
-                answer = await self._wait(question, number)
-                self._forget(question, number)
-                attempt.step("waiting for a slot")
+            async with slot.aside():
+                given = await self._wait(question, number)
+                self._withdraw(question, number)
+                step("waiting for a slot")
         finally:
-            self._forget(question, number)
-        attempt.step("working")
-        return answer
+            self._withdraw(question, number)
+        step("working")
+        return given
 
     async def _wait(self, question: Question, number: int) -> str:
-        deadline = time.monotonic() + self._timeout
+        deadline, covers = time.monotonic() + self._timeout, question.request.always_covers
         while time.monotonic() < deadline:
             await asyncio.wait([question.answer], timeout=_POLL)
-            stored = self._journal.value("SELECT answer FROM approvals WHERE id = ?", number)
-            answer = question.answer.result() if question.answer.done() else stored
-            if answer == "always" or (not answer and question.action.always_covers in self._always):
-                self._always.add(question.action.always_covers)
+            answer = question.answer.result() if question.answer.done() else self._journal.steering.answer_to(number)
+            if answer == "always" or (not answer and covers in self._always):
+                self._always.add(covers)
                 return "always"
             if answer:
                 return answer
         return f"nobody came within {self._timeout:g} s"
 
-    def _forget(self, question: Question, number: int) -> None:
+    def _withdraw(self, question: Question, number: int) -> None:
         question.answer.cancel()
-        with self._recorder.writing():
-            self._journal.db.execute("DELETE FROM approvals WHERE id = ?", [number])
+        self._journal.steering.withdraw_request(number)

@@ -9,23 +9,20 @@ from typing import Any
 
 from batch.config.layers import layer
 from batch.core.errors import JobStopped, Refused, RowFailed
-from batch.core.events import Observer
+from batch.core.events import Observer, Progress
 from batch.core.messages import Reply, ToolResult, Totals, Turn, Usage, UserMessage
 from batch.core.slot import Slot, Slots
 from batch.core.text import count, dollars
 from batch.job.job import Job, resolve
 from batch.job.spec import TaskSpec
-from batch.llm.budget import Budget
+from batch.llm.cost import Budget
 from batch.llm.endpoint import Endpoint
 from batch.llm.local import is_local
-from batch.llm.model import Model
-from batch.llm.outage import RetryPolicy
-from batch.llm.replies import give_unique_ids
-from batch.run.plan import prices_of
-from batch.run.tally import Progress
-from batch.run.workers import Crew
+from batch.llm.model import Model, RetryPolicy
+from batch.worker.contract import Task
+from batch.worker.factory import WorkerFactory
 from batch.sandbox.environment import sandbox_env
-from batch.worker.agent.loop import why_idle
+from batch.worker.agent.loop import give_unique_ids, why_idle
 from batch.workspace.pool import WorkspacePool
 from batch.workspace.tree import Tree
 
@@ -38,14 +35,14 @@ _TOOLS_FIX = "Use a model that can call tools, and set the server up for it: see
 
 
 @dataclass(frozen=True)
-class Check:
+class Diagnosis:
     name: str
     ok: bool
     detail: str
     fix: str = ""  # If it is ok all the same: what only some jobs need.
 
 
-async def examine(flags: Mapping[str, Any], observer: Observer) -> AsyncIterator[Check]:
+async def examine(flags: Mapping[str, Any], observer: Observer) -> AsyncIterator[Diagnosis]:
     """A check that rests on a failed one is left out."""
     step = "options"
     try:
@@ -66,7 +63,7 @@ async def examine(flags: Mapping[str, Any], observer: Observer) -> AsyncIterator
     yield await _sandbox(job)
 
 
-def _configuration(job: Job) -> Check:
+def _configuration(job: Job) -> Diagnosis:
     config = job.config
     files = dict.fromkeys(
         [*(str(each.path) for each in config.sources), *(str(each.path) for each in config.requirements)]
@@ -74,10 +71,10 @@ def _configuration(job: Job) -> Check:
     found = [count(len(job.definitions), "role"), count(len(config.skills), "skill"), count(len(config.rules), "rule")]
     problems = [role.problem for role in config.roles.values() if role.problem]
     detail = f"{', '.join(files) or 'no config.toml'}; {', '.join(found)}"
-    return Check("configuration", True, detail, "\n     ".join([*problems, *job.notices]))
+    return Diagnosis("configuration", True, detail, "\n     ".join([*problems, *job.notices]))
 
 
-async def _sandbox(job: Job) -> Check:
+async def _sandbox(job: Job) -> Diagnosis:
     pool = WorkspacePool(Tree(str(job.workspace)), sandbox_env(), {})
     try:
         await pool.prove_sandbox(private=True)
@@ -85,63 +82,63 @@ async def _sandbox(job: Job) -> Check:
         return _failed("sandbox", error)
     finally:
         pool.close()
-    return Check("sandbox", True, f"{pool.backend.name} confined a real command")
+    return Diagnosis("sandbox", True, f"{pool.backend.name} confined a real command")
 
 
-def _key(endpoint: Endpoint) -> Check:
+def _key(endpoint: Endpoint) -> Diagnosis:
     try:
         endpoint.require_key()
     except Refused as error:
         return _failed("key", error)
     if is_local(endpoint.url):
-        return Check("key", True, "the embedded model needs none")
+        return Diagnosis("key", True, "the embedded model needs none")
     if endpoint.key:
-        return Check("key", True, f"{endpoint.key_name} is set")
+        return Diagnosis("key", True, f"{endpoint.key_name} is set")
     fix = "If this server needs a key, name its variable with --api-key-env." if endpoint.withheld else ""
-    return Check("key", True, f"{endpoint.why_no_key}, so none is sent", fix)
+    return Diagnosis("key", True, f"{endpoint.why_no_key}, so none is sent", fix)
 
 
-async def _server(spec: TaskSpec, observer: Observer) -> AsyncIterator[Check]:
+async def _server(spec: TaskSpec, observer: Observer) -> AsyncIterator[Diagnosis]:
     endpoint, history = spec.role.endpoint, list[Turn]([UserMessage(_TASK)])
     # A download is worth a notice. What a job would do about a failing server is not.
     observer = observer if is_local(endpoint.url) else Observer()
     async with AsyncExitStack() as stack:
-        crew = Crew(stack, Budget(None, None), Progress(1, Totals(), None, watch_start=False), observer, _HURRIED)
+        factory = WorkerFactory(spec.job, stack, Budget(None, None), Progress(1, Totals()), observer.say, _HURRIED)
         try:
-            model = (await crew.kit(spec)).model
+            _, model = await factory.connect(Task(_TASK, spec.role, spec.job.schema, spec.shared))
             reply = await _ask(model, history)
         except (Refused, JobStopped, RowFailed) as error:
             yield _failed("endpoint", error)
             return
-        yield Check("endpoint", True, f"{endpoint} serves {spec.prefix.model} on the {endpoint.wire} wire")
+        yield Diagnosis("endpoint", True, f"{endpoint} serves {spec.role.options.model} on the {endpoint.wire} wire")
         yield await _tool_calling(model, history, reply)
         yield _usage(reply.usage)
 
 
-async def _tool_calling(model: Model, history: list[Turn], reply: Reply) -> Check:
+async def _tool_calling(model: Model, history: list[Turn], reply: Reply) -> Diagnosis:
     if reply.cut_off or not reply.calls or any(call.problem for call in reply.calls):
-        return Check("tool calling", False, f"the model made no usable call: {why_idle(reply)}", _TOOLS_FIX)
+        return Diagnosis("tool calling", False, f"the model made no usable call: {why_idle(reply)}", _TOOLS_FIX)
     give_unique_ids(reply.calls, set())
     try:
         await _ask(model, [*history, reply, *(ToolResult(call.id, "walnut") for call in reply.calls)])
     except (JobStopped, RowFailed) as error:
-        return Check("tool calling", False, f"the server did not take the call's result: {_cause(error)}", _TOOLS_FIX)
-    return Check("tool calling", True, f"the model called {reply.calls[0].name}, and the server took the result")
+        return Diagnosis("tool calling", False, f"the server did not take the call's result: {_cause(error)}", _TOOLS_FIX)
+    return Diagnosis("tool calling", True, f"the model called {reply.calls[0].name}, and the server took the result")
 
 
-def _usage(usage: Usage | None) -> Check:
+def _usage(usage: Usage | None) -> Diagnosis:
     if usage is None:
         fix = "To see costs, or to use --max-cost or --max-tokens, use a server that reports usage."
-        return Check("usage", True, "the server does not count tokens", fix)
-    return Check("usage", True, f"the first request took {usage.input:,} tokens in and {usage.output:,} out")
+        return Diagnosis("usage", True, "the server does not count tokens", fix)
+    return Diagnosis("usage", True, f"the first request took {usage.input:,} tokens in and {usage.output:,} out")
 
 
-def _price(spec: TaskSpec) -> Check:
-    cost = prices_of(spec).cost(Usage(1000, 0), spec.prefix.service_tier)
+def _price(spec: TaskSpec) -> Diagnosis:
+    cost = spec.role.prices.cost(Usage(1000, 0), spec.role.options.service_tier)
     if cost is None:
         fix = "To see costs, or to use --max-cost, give --price IN,OUT in dollars a million tokens."
-        return Check("price", True, f"the price of {spec.prefix.model} is not known", fix)
-    return Check("price", True, f"{dollars(cost * 1000)} a million input tokens")
+        return Diagnosis("price", True, f"the price of {spec.role.options.model} is not known", fix)
+    return Diagnosis("price", True, f"{dollars(cost * 1000)} a million input tokens")
 
 
 async def _ask(model: Model, history: list[Turn]) -> Reply:
@@ -158,13 +155,13 @@ def _cause(error: Exception) -> str:
     return error.message if isinstance(error, RowFailed) else str(error)
 
 
-def _failed(name: str, error: Exception) -> Check:
+def _failed(name: str, error: Exception) -> Diagnosis:
     """A refusal or a stop is worded as its cause and then, if it has one, its fix."""
     if isinstance(error, Refused):
         detail, _, fix = str(error).partition(". ")
-        return Check(name, False, detail, fix or "Change that option.")
+        return Diagnosis(name, False, detail, fix or "Change that option.")
     detail, _, fix = _cause(error).rpartition("; ")
     if isinstance(error, JobStopped) and fix.startswith(("check ", "try ")):
-        return Check(name, False, detail, f"{fix[0].upper()}{fix[1:]}.")
+        return Diagnosis(name, False, detail, f"{fix[0].upper()}{fix[1:]}.")
     fix = "Change the setting that the server names (see docs/servers.md), or try later if it is busy or down."
-    return Check(name, False, _cause(error), fix)
+    return Diagnosis(name, False, _cause(error), fix)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -14,14 +14,13 @@ from batch.core.changes import Change
 from batch.core.errors import Refused
 from batch.core.text import digest
 from batch.journal.edits import EditHistory
-from batch.journal.journal import Journal, journal_files
-from batch.journal.results import SHOWN_ROWS, Results
+from batch.journal.journal import Journal
+from batch.journal.database import journal_files
 from batch.table.write import check_format, write_table
 from batch.workspace.edits.landing import sync
 from batch.workspace.edits.patch import patch_of
 
-# The module in batch.views that writes each.
-REPORTS = {".html": "html", ".md": "markdown", ".xml": "junit"}
+Reports = Mapping[str, Callable[[Journal, Path], None]]  # By extension: what writes an export that is not a table.
 
 
 def check_output(journal: Journal, path: Path, force: bool) -> None:
@@ -32,28 +31,28 @@ def check_output(journal: Journal, path: Path, force: bool) -> None:
         raise Refused(f"{path} cannot be written. Check the permissions, or choose another output.")
     if force or not path.exists() or not path.stat().st_size:
         return
-    ours = journal.db.execute("SELECT digest, before FROM outputs WHERE path = ?", [_key(journal, path)]).fetchone()
+    ours = journal.outputs.digests(path)
     if not ours or _digest(path) not in ours:
         what = "was edited since this job wrote it" if ours else "exists, and this job did not write it"
         raise Refused(f"{path} {what}. Move it away, choose another name, or replace it with --force.")
 
 
-def check_export(path: Path, *, reports: bool = True) -> None:
+def check_export(path: Path, reports: Reports) -> None:
     try:
-        if not (reports and path.suffix.lower() in REPORTS):
+        if path.suffix.lower() not in reports:
             check_format(path.suffix)
     except Refused as error:
-        also = f" Exports may also be {', '.join(REPORTS)}." if reports else ""
+        also = f" Exports may also be {', '.join(reports)}." if reports else ""
         raise Refused(f"Cannot write {path.name}: {error}{also}") from None
 
 
-def export(journal: Journal, path: Path, *, force: bool) -> None:
+def export(journal: Journal, path: Path, reports: Reports, *, force: bool) -> None:
     def write(temporary: Path) -> None:
         with journal.snapshot():
-            if module := REPORTS.get(path.suffix.lower()):
-                import_module(f"batch.views.{module}").write(journal, temporary)
+            if report := reports.get(path.suffix.lower()):
+                report(journal, temporary)
                 return
-            results = Results(journal)
+            results = journal.results.table()
             escape = journal.get("escape_formulas")
             write_table(temporary, path.suffix, results.columns, results.batches(), escape_formulas=escape)
 
@@ -62,15 +61,13 @@ def export(journal: Journal, path: Path, *, force: bool) -> None:
 
 def write_patches(journal: Journal, *, force: bool) -> None:
     """One for each shown result whose edits were not applied. Those of earlier results go, unless they were edited."""
-    query = f"""SELECT rows.item_id, attempts.id FROM {SHOWN_ROWS} WHERE attempts.status = 'completed'
-                AND attempts.id IN (SELECT attempt FROM edits WHERE state = 'patch')"""
-    wanted = {patch_folder(journal) / _file_name(item_id): attempt for item_id, attempt in journal.db.execute(query)}
-    for name, *ours in journal.db.execute("SELECT * FROM outputs WHERE path LIKE '%.patch'").fetchall():
-        if (path := journal.output.parent / name) not in wanted and path.is_file() and _digest(path) in ours:
+    wanted = {patch_folder(journal) / _file_name(item_id): attempt for item_id, attempt in journal.edits.patches()}
+    for path in (path for path in journal.outputs.paths() if path.suffix == ".patch" and path not in wanted):
+        if path.is_file() and _digest(path) in journal.outputs.digests(path):
             path.unlink()
     for path, attempt in wanted.items():
         prefix = journal.get("patch_prefix", "")
-        changes = [replace(change, name=prefix + change.name) for change in EditHistory(journal).patch_of(attempt)]
+        changes = [replace(change, name=prefix + change.name) for change in journal.edits.patch_of(attempt)]
         wanted_digest = hashlib.sha256()
         for line in patch_of(changes):
             wanted_digest.update(line)
@@ -108,8 +105,7 @@ def publish(journal: Journal, path: Path, write: Callable[[Path], object], *, fo
         check_output(journal, path, force)
         if path.exists():
             shutil.copymode(path, temporary)
-        record = (_key(journal, path), _digest(temporary), _digest(path) if path.exists() else None)
-        journal.original.execute("REPLACE INTO outputs VALUES (?, ?, ?)", record)
+        journal.outputs.record(path, _digest(temporary), _digest(path) if path.exists() else None)
         temporary.replace(path)
         sync(path.parent)
     finally:
@@ -118,18 +114,13 @@ def publish(journal: Journal, path: Path, write: Callable[[Path], object], *, fo
 
 def own_files(journal: Journal, others: list[Path]) -> list[Path]:
     """Everything that this job writes or has written."""
-    query = "SELECT path FROM outputs WHERE path NOT LIKE '%.patch'"
-    earlier = [journal.output.parent / name for (name,) in journal.db.execute(query)]
+    earlier = [path for path in journal.outputs.paths() if path.suffix != ".patch"]
     written = [Path(os.path.normpath(path)) for path in [journal.output, summary_path(journal), *others, *earlier]]
     return [*journal_files(journal.output), patch_folder(journal), *written, *map(_temporary, written)]
 
 
 def _temporary(path: Path) -> Path:
     return path.with_name(f".{path.name}.tmp")  # Fixed, so the next run clears what a kill left.
-
-
-def _key(journal: Journal, path: Path) -> str:
-    return os.path.relpath(path, journal.output.parent)
 
 
 def _digest(path: Path) -> str:

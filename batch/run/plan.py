@@ -3,28 +3,26 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 
 from batch.config.roles import AUTO
 from batch.core.errors import Refused
+from batch.core.events import Overview, RoleOverview
 from batch.core.text import digest_of_json
 from batch.job.job import Job
 from batch.job.spec import TaskSpec
 from batch.job.startable import require_startable
 from batch.job.template import Template
-from batch.journal.gate import any_of, check_gate
 from batch.journal.journal import Journal
-from batch.journal.specs import register, wording_id
-from batch.llm.prices import Prices
-from batch.run.choosing import AutoBrief
 from batch.run.load import load, open_input
-from batch.run.outputs import check_export, check_output, own_files, summary_path
+from batch.run.outputs import Reports, check_export, check_output, own_files, summary_path
 from batch.run.recovery import Recovery, plan_recovery
 from batch.run.reuse import Reuse, decide, seconds_outside_counts
-from batch.worker.agent.config import Outfit
+from batch.worker.contract import Task, Worker
+from batch.worker.tools.base import Tool
 from batch.workspace.pool import WorkspacePool
 from batch.workspace.reads.digests import SCRIPTS, FileDigests, of_file
 from batch.workspace.secrets.sight import DENIED, Sight, is_denied
@@ -32,17 +30,26 @@ from batch.workspace.tree import Tree, ask_git
 
 
 @dataclass(frozen=True)
+class Parent:
+    """For a job whose worker answers with a message, as that of `ask` does."""
+
+    opening: str
+    tools: tuple[Tool, ...]
+
+
+@dataclass(frozen=True)
 class Plan:
     job: Job
-    specs: dict[int, TaskSpec]
-    facts: FileDigests
+    specs: dict[int, TaskSpec]  # By their ids in the journal.
+    digests: FileDigests
     notes: list[str]
     total: int
     selected: int
     reused: int
     reuse: Reuse
     recovery: Recovery
-    wordings: dict[int, int]  # By spec, like `briefs`.
+    parent: Parent | None
+    wordings: dict[TaskSpec, int] = field(default_factory=dict)  # Of the specs that have been started.
 
     @property
     def to_run(self) -> int:
@@ -52,22 +59,58 @@ class Plan:
     def every_spec(self) -> list[TaskSpec]:
         return [each for spec in self.specs.values() for each in spec.choices.values() or [spec]]
 
-    def warm_up(self) -> None:
-        """Loads what the first reply and the table will need, best while the first requests are under way."""
-        for spec in self.specs.values():
-            prices_of(spec).cost(None, None)
-        import_module("polars")
-
     @cached_property
     def secrets(self) -> list[str]:
         return list({secret for spec in self.every_spec for secret in spec.role.endpoint.secrets})
 
+    def task(self, spec: TaskSpec, prompt: str = "", attachments: dict[str, bytes] | None = None) -> Task:
+        if parent := self.parent:
+            return Task(prompt, spec.role, None, 0, spec.depth, parent.opening, parent.tools, attachments or {})
+        return Task(prompt, spec.role, self.job.schema, spec.shared, attachments=attachments or {})
 
-def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: type[TaskSpec] = TaskSpec) -> Plan:
+    async def start(self, spec: TaskSpec, worker: Worker, journal: Journal) -> int:
+        """Readies the worker for the spec's rows, and gives the id of its wording."""
+        if spec not in self.wordings:
+            wording = await worker.start(self.task(spec))
+            with journal.writing():
+                self.wordings[spec] = journal.specs.wording_id(wording.system, list(map(asdict, wording.tools)))
+        return self.wordings[spec]
+
+    def warm_up(self) -> None:
+        """Loads what the first reply and the table will need, best while the first requests are under way."""
+        for spec in self.specs.values():
+            spec.role.prices.cost(None, None)
+        import_module("polars")
+
+    def overview(self, journal: Journal, sandbox: str) -> Overview:
+        job, options, reuse = self.job, self.job.options, self.reuse
+        return Overview(
+            job_id=journal.get("job_id"),
+            workspace=job.workspace,
+            outputs=job.outputs,
+            width=options.max_concurrency,
+            roles=[_role_overview(spec, sandbox) for spec in self.every_spec],
+            input_notes=self.notes,
+            notices=job.notices,
+            total=self.total,
+            selected=self.selected,
+            reused=self.reused,
+            recheck=reuse.recheck,
+            recheck_by_setup=bool(options.setup or options.checkout),
+            reasons=reuse.reasons,
+            changed_since=reuse.changed_since,
+            dry_run=options.dry_run,
+            fresh=options.fresh,
+        )
+
+
+def make_plan(
+    journal: Journal, job: Job, also_written: list[Path], reports: Reports, parent: Parent | None = None
+) -> Plan:
     """Call it inside a transaction."""
     options = job.options
     for path in job.outputs:
-        check_export(path, reports=path != job.output)
+        check_export(path, {} if path == job.output else reports)
         check_output(journal, path, options.force)
     if options.summarize:
         check_output(journal, summary_path(journal), options.force)
@@ -76,18 +119,38 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
     outside_for, recovery = seconds_outside_counts(journal), plan_recovery(journal)
     with open_input(job, tree) as table:
         # An input with no header at all, such as `[]`, has no columns to check placeholders against.
-        load(journal, options, table, _chooser(journal, job, table.columns, specs, briefing) if table.columns else len)
-    total, selected = journal.db.execute("SELECT count(*), count(*) FILTER (WHERE selected) FROM rows").fetchone()
+        spec_of = _spec_finder(journal, job, table.columns, specs, is_ask=bool(parent)) if table.columns else len
+        load(journal, options, table, spec_of)
+    total, selected = journal.rows.sizes()
     if not selected and not options.allow_empty:
         raise Refused(f"{_why_empty(job, total)} If that is fine, add --allow-empty.")
     for spec in specs.values():
-        require_startable(spec)
-        spec.role.endpoint.require_key()
-        if options.max_cost and not prices_of(spec).known:
-            raise Refused(
-                f"--max-cost cannot be kept, because the price of {spec.prefix.model} is not known. "
-                "Give it with --price IN,OUT in dollars a million tokens, or use --max-tokens."
-            )
+        _require_runnable(spec)
+    _store_settings(journal, job, tree)
+    writes = any(spec.permissions.writes for spec in specs.values())
+    if specs and not options.apply and not writes:
+        raise Refused("--no-apply keeps edits as patches, and these workers cannot edit. Add --agent worker.")
+    digests = FileDigests(tree, WorkspacePool(tree, {}, {}).in_sight, list(map(str, job.sources)), job_edits=writes)
+    scripts = sorted({path for spec in specs.values() for path in spec.check_files})
+    digests.given[SCRIPTS] = digest_of_json(list(map(of_file, scripts)))
+    reuse = decide(journal, job, specs, digests, outside_for, recovery.writes)
+    reused = journal.rows.selected_and_completed()
+    return Plan(job, specs, digests, table.notes, total, selected, reused, reuse, recovery, parent)
+
+
+def _require_runnable(spec: TaskSpec) -> None:
+    require_startable(spec)
+    spec.role.endpoint.require_key()
+    if spec.job.options.max_cost and not spec.role.prices.known:
+        raise Refused(
+            f"--max-cost cannot be kept, because the price of {spec.role.options.model} is not known. "
+            "Give it with --price IN,OUT in dollars a million tokens, or use --max-tokens."
+        )
+
+
+def _store_settings(journal: Journal, job: Job, tree: Tree) -> None:
+    """Those that later commands, such as `export` and `undo`, need."""
+    options = job.options
     journal.set("schema", job.schema.document)
     journal.set("escape_formulas", options.escape_formulas)
     journal.set("workspace", os.path.relpath(job.workspace, job.output.parent))
@@ -95,46 +158,41 @@ def make_plan(journal: Journal, job: Job, also_written: list[Path], briefing: ty
         # From the repository's root, or `git apply` would skip them without a word.
         journal.set("patch_prefix", "".join(ask_git(tree.root, "rev-parse", "--show-prefix") or []).strip("\n"))
     journal.set("summary_is_current", False)
-    journal.set("fail_if", any_of(options.fail_if))
-    for condition in options.fail_if if table.columns else ():
-        check_gate(journal, condition, table.columns, job.schema.document)
-    writes = any(spec.permissions.writes for spec in specs.values())
-    if specs and not options.apply and not writes:
-        raise Refused("--no-apply keeps edits as patches, and these workers cannot edit. Add --agent worker.")
-    facts = FileDigests(tree, WorkspacePool(tree, {}, {}).in_sight, list(map(str, job.sources)), job_edits=writes)
-    scripts = sorted({path for spec in specs.values() for path in spec.check_files})
-    facts.given[SCRIPTS] = digest_of_json(list(map(of_file, scripts)))
-    reuse = decide(journal, job, specs, facts, outside_for, recovery.writes)
-    reused = journal.value("SELECT count(*) FROM rows WHERE selected AND status = 'completed'")
-    wordings = {
-        key: wording_id(journal, spec.prefix.system, list(map(asdict, spec.prefix.tools)))
-        for key, spec in specs.items()
-    }
-    return Plan(job, specs, facts, table.notes, total, selected, reused, reuse, recovery, wordings)
+    journal.results.set_gate(options.fail_if)
 
 
-def prices_of(spec: Outfit) -> Prices:
-    options = spec.role.options
-    assert not isinstance(options.price, str)
-    return Prices(options.model, spec.role.endpoint, options.price)
-
-
-def _chooser(
-    journal: Journal, job: Job, columns: list[str], specs: dict[int, TaskSpec], briefing: type[TaskSpec]
+def _spec_finder(
+    journal: Journal, job: Job, columns: list[str], specs: dict[int, TaskSpec], *, is_ask: bool
 ) -> Callable[[Sequence[str]], int]:
-    """Gives a row's brief, which is made when its role is first met."""
+    """Gives the id of a row's spec, which is made when its role is first met."""
     role = Template(job.options.agent, columns, "--agent")
 
     @cache
     def spec_of(name: str) -> int:
-        spec = AutoBrief(job, columns) if name.strip().lower() == AUTO else briefing(job, job.role(name), columns)
-        specs[key := register(journal, spec)] = spec
+        is_auto = name.strip().lower() == AUTO
+        spec = TaskSpec.with_any_role(job, columns) if is_auto else TaskSpec(job, job.role(name), columns, is_ask=is_ask)
+        specs[key := journal.specs.register(spec)] = spec
         return key
 
     if role.is_constant:
         only = spec_of(role.head)
         return lambda cells: only
     return lambda cells: spec_of(role.fill(cells))
+
+
+def _role_overview(spec: TaskSpec, sandbox: str) -> RoleOverview:
+    role, options = spec.role, spec.role.options
+    return RoleOverview(
+        name=role.name,
+        model=options.model,
+        server=str(role.endpoint),
+        wire=role.endpoint.wire,
+        tools=options.tools,
+        sandbox_mode=options.sandbox_mode,
+        sandbox=sandbox if spec.needs_sandbox else None,
+        network=options.network_access,
+        keeps_patches=spec.permissions.writes and not spec.applies,
+    )
 
 
 def _tree(job: Job, own: list[Path]) -> Tree:

@@ -7,30 +7,31 @@ import orjson
 from batch.core.messages import Usage, UserMessage
 from batch.core.text import count, dollars, keep_ends
 from batch.journal.journal import Journal
-from batch.llm.request import Encoder
-from batch.run.plan import Plan, prices_of
-from batch.run.scheduler import waiting_rows
+from batch.llm.wires import encoder_for
+from batch.run.plan import Plan
+from batch.worker.agent.config import AgentConfig
 
 _SHOWN, _SAMPLED = 3, 200
 _OUTPUT_TOKENS = 300
 
 
 def preview(journal: Journal, plan: Plan) -> str:
-    rows = list(islice(waiting_rows(journal), _SAMPLED))
+    rows = list(islice(journal.rows.ready(), _SAMPLED))
     if not rows:
         return "Nothing would run."
-    setups = {key: (Encoder(b.prefix, b.role.endpoint), prices_of(b)) for key, b in plan.specs.items()}
-    first = plan.specs[rows[0].spec]
+    configs = {key: AgentConfig(plan.job, plan.task(spec)) for key, spec in plan.specs.items()}
+    encoders = {key: encoder_for(configs[key].prefix, spec.role.endpoint) for key, spec in plan.specs.items()}
+    first = configs[rows[0].spec]
     parts = [f"--- system ---\n{first.prefix.system}\nTools: {', '.join(first.tools)}"]
     tokens, costs = 0, []
     for row in rows:
-        spec, (encoder, prices) = plan.specs[row.spec], setups[row.spec]
-        task = spec.task(orjson.loads(row.cells))
+        spec, encoder = plan.specs[row.spec], encoders[row.spec]
+        task = spec.prompt(orjson.loads(row.cells))
         if len(parts) <= _SHOWN:
             parts.append(f"--- {row.item_id} ---\n{keep_ends(task, 4000)}")
         usage = Usage(len(encoder.encode([UserMessage(task)])) // 4, _OUTPUT_TOKENS)
         tokens += usage.input
-        costs.append(prices.cost(usage, spec.prefix.service_tier))
+        costs.append(spec.role.prices.cost(usage, spec.role.options.service_tier))
     scale = plan.to_run / len(rows)
     cost = None if None in costs else sum(filter(None, costs)) * scale
     parts.append(

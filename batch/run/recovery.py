@@ -31,7 +31,7 @@ class Recovery:
 
 def plan_recovery(journal: Journal) -> Recovery:
     """Settles them in the journal. A row is finished only if nobody has changed a file that it had yet to write."""
-    history, recovery = EditHistory(journal), Recovery()
+    history, recovery = journal.edits, Recovery()
     for attempt, edits in history.under_way().items():
         recovery.root = root = history.root
         changes = [history.change(edit) for edit in edits]
@@ -49,7 +49,7 @@ def plan_recovery(journal: Journal) -> Recovery:
         else:
             history.settle(attempt)
             recovery.writes += writes
-        item_id = _end_attempt(journal, attempt, moved)
+        item_id = history.end_interrupted(attempt, finished=not moved)
         ending = f"cannot be finished, because {moved[0]} has changed" if moved else "were finished"
         recovery.notes.append(f"The interrupted edits of {item_id} {ending}.")
     return recovery
@@ -69,13 +69,3 @@ def _has_landed(root: str, change: Change) -> bool:
     before, after = Version.of(change.before), Version.of(change.after)
     sides = {file.digest: file for file in (change.before, change.after) if file}
     return bool(standing([Edit(0, 0, "then", before, after)], "now", load(root, change.name), sides.get))
-
-
-def _end_attempt(journal: Journal, attempt: int, moved: list[str]) -> str:
-    """An attempt that was being undone has ended already."""
-    journal.db.execute(
-        f"""UPDATE attempts SET step = '', status = '{"cut off" if moved else "completed"}'
-            WHERE id = ? AND status = 'applying'""",
-        [attempt],
-    )
-    return str(journal.value("SELECT item_id FROM attempts WHERE id = ?", attempt))

@@ -10,13 +10,13 @@ from batch.core.changes import Change
 from batch.core.errors import ToolError
 from batch.core.text import ascii_json, one_line
 from batch.job.command import plain_words, row_variables
-from batch.job.own_scripts import is_among
+from batch.workspace.own_files import is_among
 from batch.job.spec import TaskSpec
 from batch.sandbox.policy import Command
 from batch.workspace import row as recording
 from batch.workspace.base import Purpose, Workspace
 from batch.workspace.reads.digests import FileDigests
-from batch.workspace.row import Reads, Step, names_git
+from batch.workspace.row import RowWorkspace, Step, names_git
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,12 @@ class Recording:
     result_json: str
 
 
-def recording_json(role: str, reads: Reads, changes: Sequence[Change]) -> str | None:
+def recording_json(role: str, workspace: RowWorkspace) -> str | None:
     """On a checkout, what cannot be replayed is passed over: the row is judged by its commit."""
-    if not reads.ran_commands or not (reads.can_replay or reads.on_checkout):
+    if not (workspace.can_replay or workspace.reads.on_checkout):
         return None
-    return ascii_json([role, list(map(recording.packed, reads.steps)), recording.digest_of_changes(changes)])
+    steps, changes = map(recording.packed, workspace.steps), recording.digest_of_changes(workspace.accepted_changes)
+    return ascii_json([role, list(steps), changes])
 
 
 def recording_in(text: str, started_at: float, result_json: str) -> Recording:
@@ -42,9 +43,9 @@ def recording_in(text: str, started_at: float, result_json: str) -> Recording:
 
 class Replay:
     def __init__(
-        self, then: Recording, spec: TaskSpec, cells: Sequence[str], workspace: Workspace, facts: FileDigests
+        self, then: Recording, spec: TaskSpec, cells: Sequence[str], workspace: Workspace, digests: FileDigests
     ) -> None:
-        self._then, self._spec, self._cells, self._workspace, self._facts = then, spec, cells, workspace, facts
+        self._then, self._spec, self._cells, self._workspace, self._digests = then, spec, cells, workspace, digests
         self._on_checkout = bool(spec.revision)
 
     async def first_difference(self) -> str | None:
@@ -79,7 +80,7 @@ class Replay:
         return gave == step.gave and not (others and await self._come_from_files(others, step))
 
     async def _do(self, step: Step) -> tuple[str, Sequence[str]]:
-        workspace, root = self._workspace, self._facts.tree.root
+        workspace, root = self._workspace, self._digests.tree.root
         if step.kind == "write":
             await workspace.write(*recording.written_by(step))
             return "", ()
@@ -99,7 +100,7 @@ class Replay:
         if self._on_checkout:
             return _is_only_git(step)
         wanted = {each.encode(errors="replace") for each in times}
-        contents = self._facts.written_since(self._then.started_at)
+        contents = self._digests.written_since(self._then.started_at)
         return await asyncio.to_thread(any, (each in content for content in contents for each in wanted))
 
 

@@ -1,37 +1,53 @@
-"""Starts a row whenever a slot is free, and stops when it is told to."""
+"""Starts a row whenever a slot is free, and stops when it is told to, or when failures say that it should."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+import math
+from collections.abc import Awaitable, Callable
 
 from batch.core.errors import ErrorKind, ExitCode, JobStopped
+from batch.core.events import Observer, Progress
+from batch.core.rows import Completed, Failed, Row
 from batch.core.slot import Slot, Slots
 from batch.core.stop import Stop, StopSignal
-from batch.journal.attempts import Row
+from batch.core.text import count, one_line
+from batch.journal.attempts import Recorder
 from batch.journal.journal import Journal
-from batch.journal.results import batches
-from batch.llm.budget import Budget, BudgetSpent
-from batch.run.control import obey
+from batch.journal.runs import cause_of
+from batch.journal.steering import Order
+from batch.llm.cost import Budget, BudgetSpent
+from batch.run.plan import Plan
 from batch.run.row import RowRunner
-from batch.run.tally import Progress
+from batch.worker.contract import USER
 
 _TICK = 0.1
 _GRACE = 2  # For replies that are under way when the server turns out to be unusable.
+_ALIKE = 10
+_ADVICE = {
+    ErrorKind.NO_REPORT: "use a model and a server that can call tools",
+    ErrorKind.INVALID_RESULT: "simplify the schema, or use a stronger model",
+    ErrorKind.API_ERROR: "change the setting that the server names",
+    ErrorKind.WORKER_FAILED: "check the instruction, the workspace and --tools",
+}
 
 
 class Scheduler:
     def __init__(
-        self, journal: Journal, runner: RowRunner, progress: Progress, budget: Budget, stop_signal: StopSignal
+        self,
+        journal: Journal,
+        plan: Plan,
+        recorder: Recorder,
+        runner: RowRunner,
+        progress: Progress,
+        budget: Budget,
+        observer: Observer,
+        stop_signal: StopSignal,
     ) -> None:
-        self._journal, self._runner, self._progress, self._budget, self._stop_signal = (
-            journal,
-            runner,
-            progress,
-            budget,
-            stop_signal,
-        )
-        self._slots = Slots(runner.plan.job.options.max_concurrency)
-        self._aborts = runner.plan.job.options.on_approval == "abort"
+        self._journal, self._plan, self._recorder, self._runner = journal, plan, recorder, runner
+        self._progress, self._budget, self._observer, self._stop_signal = progress, budget, observer, stop_signal
+        self._slots = Slots(plan.job.options.max_concurrency)
+        self._failures = FailureWatch(plan, progress)
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        progress.steps = lambda: [attempt.doing for attempt in recorder.running.values()]
 
     async def run(self, finale: Callable[[Slot], Awaitable[None]] | None = None) -> None:
         """`finale` follows the last row, unless the job is stopping, and is stopped as a row would be."""
@@ -47,14 +63,14 @@ class Scheduler:
             await asyncio.sleep(0)  # Lets the last cut-off rows be recorded.
         finally:
             self._stop_signal.listen(None)
-        self._runner.observer.progress(self._progress)
+        self._observer.progress(self._progress)
 
     async def _feed(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for row in waiting_rows(self._journal):
+            for row in self._journal.rows.ready():
                 slot = Slot(self._slots, row.idx)
                 await slot.take()
-                while self._runner.observer.holds_new_rows and not self._stop_signal.stop:
+                while self._observer.holds_new_rows and not self._stop_signal.stop:
                     await asyncio.sleep(_TICK)
                 if self._stop_signal.stop:
                     slot.leave()
@@ -63,19 +79,24 @@ class Scheduler:
                 self._tasks[row.item_id] = group.create_task(self._row(row, slot))
 
     async def _row(self, row: Row, slot: Slot) -> None:
-        self._progress.running += 1
+        progress = self._progress
+        progress.running += 1
         try:
-            if (outcome := await self._runner.run(row, slot)) is None:
-                self._progress.reused += row.selected
-                return
-            if stop := self._progress.add(outcome):
-                self._stop_signal.request(stop)
-            if outcome.error_kind is ErrorKind.APPROVAL_REQUIRED and self._aborts:
-                self._stop_signal.request(Stop(f"{row.item_id} needed an approval", ExitCode.APPROVAL_NEEDED, grace=0))
+            match await self._runner.run(row, slot):
+                case Completed(stop_job=stop_job):
+                    progress.completed += 1
+                    if stop_job:
+                        self._stop_signal.request(Stop("cancelled by worker request", cancelled=True))
+                case Failed() as failure:
+                    progress.failed += 1
+                    if stop := self._failures.stop_after(row, failure):
+                        self._stop_signal.request(stop)
+                case None:
+                    progress.reused += row.selected
         except JobStopped as error:
             self._stop_for(error)
         finally:
-            self._progress.running -= 1
+            progress.running -= 1
             del self._tasks[row.item_id]
             slot.leave()
 
@@ -87,15 +108,33 @@ class Scheduler:
 
     async def _tick(self) -> None:
         await asyncio.sleep(_TICK)
-        self._runner.plan.warm_up()
+        self._plan.warm_up()
         while True:
             await asyncio.sleep(_TICK)
             try:
-                self._runner.recorder.save_progress()
-                obey(self._journal, self._runner.recorder, self._stop_signal)
+                self._recorder.save_progress()
+                for order in self._journal.steering.new_orders():
+                    if (why_not := self._obey(order)) is not None:
+                        self._journal.steering.close_order(order, why_not)
             except JobStopped as error:
                 self._stop_for(error)
-            self._runner.observer.progress(self._progress)
+            self._observer.progress(self._progress)
+
+    def _obey(self, order: Order) -> str | None:
+        """What another process asks. Gives why it was not done, which is empty if it was, or None for not yet."""
+        if order.item_id is None:
+            self._stop_signal.request(Stop("stopped by the user", grace=0, cancelled=True))
+        elif not (running := self._runner.running.get(order.item_id)):
+            if order.kind != "stop" or not self._journal.rows.is_yet_to_start(order.item_id):
+                return "is not running"
+            self._runner.unwanted.add(order.item_id)
+        elif order.kind == "stop":
+            return "" if running.slot.deadline.cut() else "has already reported"
+        elif running.inbox:
+            running.inbox.post(USER, order.text, interrupt=order.kind == "interrupt")
+        else:
+            return None
+        return ""
 
     def _stop_for(self, error: JobStopped) -> None:
         if isinstance(error, BudgetSpent):
@@ -114,20 +153,33 @@ class Scheduler:
                 task.cancel()
 
 
-def waiting_rows(journal: Journal) -> Iterator[Row]:
-    """A page at a time: an open cursor would keep the journal's log from ever being trimmed."""
-    query = """
-        SELECT cells, idx, item_id, digest, copy, spec, selected, recheck,
-               (SELECT count(*) FROM attempts AS a WHERE a.digest = rows.digest AND a.copy = rows.copy
-                AND a.spec = rows.spec AND a.status = 'failed')
-        FROM rows WHERE idx > ? AND status = 'pending' AND (selected OR recheck)
-        ORDER BY idx LIMIT 1000"""
-    last = -1
-    while True:
-        cursor = journal.db.execute(query, [last])
-        page = next(batches(cursor), [])
-        cursor.close()
-        if not page:
-            return
-        for cells, last, item_id, *rest in page:
-            yield Row(last, item_id, cells, *rest)
+class FailureWatch:
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self._progress, self._aborts = progress, plan.job.options.on_approval == "abort"
+        self._limit = _failure_limit(plan.job.options.max_failures, plan.selected)
+        # Not when rows have completed before: what is left may be just the rows that always fail.
+        self._all_alike = not (plan.reused or plan.reuse.recheck or plan.reuse.held)
+        self._first_cause = ""
+
+    def stop_after(self, row: Row, failure: Failed) -> Stop | None:
+        failed, cause = self._progress.failed, cause_of(failure.kind, failure.message)
+        if failure.kind is ErrorKind.APPROVAL_REQUIRED and self._aborts:
+            return Stop(f"{row.item_id} needed an approval", ExitCode.APPROVAL_NEEDED, grace=0)
+        if failed == self._limit:
+            return Stop(f"{count(failed, 'row')} failed, which is the limit set by --max-failures")
+        self._first_cause = self._first_cause or cause
+        self._all_alike &= cause == self._first_cause and not self._progress.completed
+        # A refusal comes sooner than a result, so a few bad rows among many running ones would be the first to end.
+        if self._all_alike and failed >= max(_ALIKE, self._progress.running) and not self._limit:
+            return Stop(
+                f"the first {failed} rows all failed the same way ({one_line(failure.message, 300)}); "
+                f"{_ADVICE.get(failure.kind, 'mend that')}, or go on regardless with --max-failures 100%"
+            )
+        return None
+
+
+def _failure_limit(given: int | str | None, selected: int) -> int | None:
+    if given is None:
+        return None
+    text = str(given)
+    return max(1, math.ceil(float(text[:-1]) * selected / 100)) if text.endswith("%") else int(text)

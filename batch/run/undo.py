@@ -8,10 +8,8 @@ from pathlib import Path
 from batch.core.changes import Change, load
 from batch.core.errors import Refused
 from batch.journal.edits import EditHistory, NotKept
-from batch.journal.gate import rows_where
 from batch.journal.journal import Journal, hold_journal, open_journal
-from batch.journal.standing import EditedRow, edited_rows
-from batch.journal.status import find_row
+from batch.journal.standing import EditedRow
 from batch.run.outputs import check_output, export
 from batch.run.recovery import plan_recovery, settle_what_landed
 from batch.workspace.edits.landing import Moved, land
@@ -36,19 +34,19 @@ async def undo(
             journal.migrate()
             check_output(journal, output, force)
             recovery = plan_recovery(journal)
-            rows = _wanted(journal, edited_rows(journal, EditHistory(journal).states(recovery.writes)), item_ids, where)
+            rows = _wanted(journal, journal.edits.rows_with(journal.edits.states(recovery.writes)), item_ids, where)
             recovery.finish()
         for note in recovery.notes:
             say(note)
         try:
             return await _undo_rows(journal, rows)
         finally:
-            export(journal, output, force=force)
+            export(journal, output, {}, force=force)
 
 
 def take_back(journal: Journal, attempt: int, edits: Iterable[int], then: Callable[[], object] = lambda: None) -> None:
     """All of these edits, or none. `then` is written to the journal together with that."""
-    history = EditHistory(journal)
+    history = journal.edits
     root, changes, undoes = history.root, dict[str, Change](), dict[str, list[int]]()
     for edit in sorted(edits, reverse=True):
         made = history.change(edit)
@@ -81,20 +79,20 @@ def why_not_undone(error: Exception) -> str:
 
 def _wanted(journal: Journal, rows: list[EditedRow], item_ids: Sequence[str], where: Sequence[str]) -> list[EditedRow]:
     removed = {row.item_id for row in rows if row.index is None}
-    indexes = {find_row(journal, item_id)["idx"] for item_id in item_ids if item_id not in removed}
+    indexes = {journal.rows.find(item_id)["idx"] for item_id in item_ids if item_id not in removed}
     if item_ids:
         rows = [row for row in rows if row.index in indexes or row.item_id in item_ids]
     for condition in where:
         if not condition:
             raise Refused("--where is empty. Give a value, or drop it.")
-        met = rows_where(journal, condition)
+        met = journal.results.indexes_where(condition)
         rows = [row for row in rows if row.index in met]
     return rows
 
 
 async def _undo_rows(journal: Journal, rows: list[EditedRow]) -> Undone:
     """The latest first, since later edits may rest on earlier ones."""
-    undone, reservations = Undone(), Reservations(EditHistory(journal).root)
+    undone, reservations = Undone(), Reservations(journal.edits.root)
     for row in sorted(rows, key=lambda row: -max(row.edits)):
         await reservations.hold("", set(row.edits.values()))
         try:
@@ -110,5 +108,5 @@ async def _undo_rows(journal: Journal, rows: list[EditedRow]) -> Undone:
 
 
 def _make_pending(journal: Journal, index: int | None) -> None:
-    journal.db.execute("UPDATE rows SET status = 'pending', attempt = NULL, earlier = NULL WHERE idx = ?", [index])
+    journal.rows.make_pending(index)
     journal.set("summary_is_current", False)

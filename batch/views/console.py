@@ -8,15 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from batch.core.errors import Refused
-from batch.core.events import Observer
+from batch.core.events import Observer, Overview, Progress, Question
+from batch.core.messages import Totals
+from batch.core.rows import Completed, Outcome
 from batch.core.text import dollars, printable
-from batch.journal.attempts import Attempt
 from batch.journal.journal import open_journal
-from batch.journal.status import failures
 from batch.journal.summary import Summary
-from batch.run.approvals import Question
-from batch.run.plan import Plan
-from batch.run.tally import Progress
 from batch.views import events, terminal, words
 from batch.views.prompt import Prompt
 
@@ -51,41 +48,36 @@ class Console(Observer):
         return self._prompt.is_possible
 
     def ask(self, question: Question) -> None:
-        action = question.action
-        self._send(events.ApprovalRequested, item_id=question.item_id, action=action.what, reason=action.reason)
+        request = question.request
+        self._send(events.ApprovalRequested, item_id=question.item_id, action=request.what, reason=request.reason)
         self.close_bar()
         self._prompt.ask(question)
 
     def row_reused(self, item_id: str) -> None:
         self._send(events.RowReused, item_id=item_id)
 
-    def planned(self, plan: Plan, job_id: str, sandbox: str) -> None:
-        self._dry, self._fresh = plan.job.options.dry_run, plan.job.options.fresh
+    def planned(self, overview: Overview) -> None:
+        self._dry, self._fresh = overview.dry_run, overview.fresh
         if self._events_path and not self._dry:
-            self._events = _open_events(self._events_path, plan) if self.files() else sys.stdout
-        self._print(words.header(plan, sandbox))
-        counts = {"total_items": plan.total, "selected_items": plan.selected, "reused_items": plan.reused}
-        self._send(events.JobStarted, job_id=job_id, **counts)
+            self._events = _open_events(self._events_path, overview) if self.files() else sys.stdout
+            self.follows_rows = True
+        self._print(words.header(overview))
+        counts = {"total_items": overview.total, "selected_items": overview.selected, "reused_items": overview.reused}
+        self._send(events.JobStarted, job_id=overview.job_id, **counts)
 
     def preview(self, text: str) -> None:
         (terminal.tell if self._stdout_taken else terminal.show)(text)
 
-    def row_started(self, attempt: Attempt) -> None:
-        self._send(events.RowStarted, item_id=attempt.row.item_id, attempt=attempt.number)
+    def row_started(self, item_id: str, attempt: int) -> None:
+        self._send(events.RowStarted, item_id=item_id, attempt=attempt)
 
-    def row_ended(self, attempt: Attempt) -> None:
-        if self._events:
-            outcome = attempt.outcome
-            self._send(
-                events.RowFinished,
-                item_id=attempt.row.item_id,
-                attempt=attempt.number,
-                status=attempt.status,
-                result=json.loads(outcome.result_json or "null"),
-                error_kind=outcome.error_kind,
-                last_error=outcome.error or None,
-                cost_usd=attempt.spend.cost_usd,
-            )
+    def row_ended(self, item_id: str, attempt: int, outcome: Outcome, totals: Totals) -> None:
+        ending = (
+            {"status": "completed", "result": json.loads(outcome.result), "error_kind": None, "last_error": None}
+            if isinstance(outcome, Completed)
+            else {"status": "failed", "result": None, "error_kind": outcome.kind, "last_error": outcome.message}
+        )
+        self._send(events.RowFinished, item_id=item_id, attempt=attempt, cost_usd=totals.cost_usd, **ending)
 
     def progress(self, progress: Progress) -> None:
         if self._quiet or not progress.to_run or self._prompt.is_open:
@@ -108,7 +100,7 @@ class Console(Observer):
         if self._dry or (self._quiet and not summary.exit_code):
             return
         with open_journal(Path(summary.output_csv_path)) as journal:
-            causes, summarized = failures(journal) if summary.failed_items else [], journal.get("summary_is_current")
+            causes, summarized = journal.runs.failures() if summary.failed_items else [], journal.get("summary_is_current")
         terminal.tell(
             words.closing(summary, causes, time.monotonic() - self._began, summarized=summarized, fresh=self._fresh)
         )
@@ -145,17 +137,13 @@ class Console(Observer):
 class AskConsole(Console):
     """For a job whose one row is a parent agent: its steps say more than a count would."""
 
-    _attempt: Attempt | None = None
     _shown = ""
 
-    def planned(self, plan: Plan, job_id: str, sandbox: str) -> None:
-        self._print(words.header(plan, sandbox, table=False))
-
-    def row_started(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+    def planned(self, overview: Overview) -> None:
+        self._print(words.header(overview, table=False))
 
     def progress(self, progress: Progress) -> None:
-        step = self._attempt.doing if self._attempt else ""
+        step = "".join(progress.steps())
         if step and step != self._shown and not step.endswith("thinking") and not self._prompt.is_open:
             self._print(f"  {step}")
             self._shown = step
@@ -167,10 +155,10 @@ class AskConsole(Console):
                 terminal.tell(f"No answer: {problem}")
 
 
-def _open_events(path: Path, plan: Plan) -> TextIO:
+def _open_events(path: Path, overview: Overview) -> TextIO:
     """Appends, and only to a file of events."""
     try:
-        if path.resolve() in plan.job.outputs or (path.is_file() and not _holds_events(path)):
+        if path.resolve() in overview.outputs or (path.is_file() and not _holds_events(path)):
             raise Refused(f"{path} holds something other than events. Give --events another file.")
         path.parent.mkdir(parents=True, exist_ok=True)
         return path.open("a", encoding="utf-8")

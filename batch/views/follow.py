@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from batch.journal.journal import Journal
-from batch.journal.status import read_row
 from batch.views import terminal
 from batch.views.transcript import attempt_text, ending_text, item_text
 
@@ -33,7 +32,7 @@ def _follow(journal: Journal, item_id: str) -> Iterator[tuple[str, dict[str, Any
     while True:
         alive = journal.is_running()
         with journal.snapshot():
-            row = read_row(journal, item_id, after)
+            row = journal.transcripts.of_row(item_id, after)
         for attempt in row["attempts"]:
             items = attempt.pop("items")
             if attempt["id"] not in shown:

@@ -5,16 +5,12 @@ from pathlib import Path
 from xml.sax.saxutils import XMLGenerator
 
 from batch.core.text import printable
-from batch.journal.gate import gated_rows
 from batch.journal.journal import Journal
-
-_ROWS = """SELECT rows.item_id, rows.status, error_kind, last_error, result_json, coalesce(ended_at - started_at, 0)
-           FROM rows LEFT JOIN attempts ON id = attempt ORDER BY idx"""
 
 
 def write(journal: Journal, path: Path) -> None:
-    gated = set(gated_rows(journal))
-    counts = journal.counts()
+    gated = set(journal.results.gated())
+    counts = journal.rows.counts()
     total, failed = sum(counts.values()), counts.get("failed", 0)
     skipped = total - failed - counts.get("completed", 0)
     suite = {
@@ -38,7 +34,7 @@ def write(journal: Journal, path: Path) -> None:
         xml.startDocument()
         start("testsuites")
         start("testsuite", **suite)
-        for item_id, status, kind, error, result, seconds in journal.db.execute(_ROWS):
+        for item_id, status, _, seconds, result, kind, error in journal.results.each():
             xml.ignorableWhitespace("\n")
             start("testcase", classname=journal.output.stem, name=item_id, time=f"{seconds:.3f}")
             if status == "failed":

@@ -6,17 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from batch.core.text import count, dollars, printable
-from batch.journal.gate import gated_rows
 from batch.journal.journal import Journal
-from batch.journal.results import Results
-from batch.journal.status import read_status
 
 _LARGEST = 900_000  # GitHub drops a step summary of over 1 MB.
 _MOST_COLUMNS = 20
 
 
 def write(journal: Journal, path: Path) -> None:
-    status, gated = read_status(journal), set(gated_rows(journal))
+    status, gated = journal.runs.status(), set(journal.results.gated())
     lines = [
         f"# {_text(journal.output.name)}",
         "",
@@ -40,7 +37,7 @@ def write(journal: Journal, path: Path) -> None:
 
 
 def _table(journal: Journal, gated: set[str]) -> Iterator[str]:
-    results = Results(journal)
+    results = journal.results.table()
     names = [column.name for column in results.columns]
     keys = [name for name in names[names.index("error_kind") :] if name.startswith("result.")]
     keys = keys if len(keys) <= _MOST_COLUMNS else ["result_json"]

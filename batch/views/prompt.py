@@ -11,9 +11,7 @@ from functools import cached_property
 
 from batch.core.text import one_line, printable
 from batch.journal.journal import open_journal
-from batch.journal.status import read_row
-from batch.journal.steering import ApprovalAnswer
-from batch.run.approvals import Question
+from batch.core.events import ApprovalAnswer, Question
 from batch.views import terminal, words
 from batch.views.transcript import row_text
 
@@ -63,7 +61,7 @@ class Prompt:
             return self._keyboard is not None and os.isatty(self._keyboard)
 
     def _tell_how(self, question: Question) -> None:
-        terminal.tell(words.request_text(question.item_id, question.action.what, question.action.reason))
+        terminal.tell(words.request_text(question.item_id, question.request.what, question.request.reason))
         terminal.tell(words.answer_hint(shlex.quote(words.short(question.output)), question.item_id))
 
     def _open(self) -> None:
@@ -71,8 +69,8 @@ class Prompt:
         if self._keyboard is None or not self._has_keyboard():
             return self._tell_how(question)
         termios.tcflush(self._keyboard, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-        terminal.tell("\n" + words.request_text(question.item_id, question.action.what, question.action.reason))
-        always = f" for `{one_line(question.action.kind, 60)}`" if question.action.kind else ""
+        terminal.tell("\n" + words.request_text(question.item_id, question.request.what, question.request.reason))
+        always = f" for `{one_line(question.request.kind, 60)}`" if question.request.kind else ""
         terminal.write(sys.stderr, printable(f"  [y]es, [a]lways{always}, [n]o, [o]pen the transcript: "))
         asyncio.get_running_loop().add_reader(self._keyboard, self._read, self._keyboard)
         os.set_blocking(self._keyboard, True)  # Watching it made it non-blocking, and with it our own output.
@@ -93,7 +91,7 @@ class Prompt:
         else:
             if text == "o":
                 with open_journal(question.output) as journal:
-                    terminal.tell(row_text(read_row(journal, question.item_id)))
+                    terminal.tell(row_text(journal.transcripts.of_row(question.item_id)))
             self._open()
 
     def _settled(self, question: Question) -> None:

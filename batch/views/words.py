@@ -7,40 +7,34 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from batch.core.text import count, dollars, one_line
-from batch.journal.status import Cause, Status
+from batch.journal.runs import Cause, Status
 
 if TYPE_CHECKING:
-    from batch.job.spec import TaskSpec
+    from batch.core.events import Overview, RoleOverview
     from batch.journal.summary import Summary
-    from batch.run.plan import Plan
 
 _MOST_LISTED = 10
 
 
-def header(plan: "Plan", sandbox: str, *, table: bool = True) -> str:
-    options, specs = plan.job.options, plan.every_spec
-    models = [f"{b.prefix.model} at {b.role.endpoint} ({b.role.endpoint.wire})" for b in specs]
-    roles = [f"{spec.role.name}: {_access(spec, sandbox)}" for spec in specs]
-    rows = count(plan.total, "row") + (f", {plan.selected:,} selected" if plan.selected < plan.total else "")
+def header(run: "Overview", *, table: bool = True) -> str:
+    models = [f"{role.model} at {role.server} ({role.wire})" for role in run.roles]
+    rows = count(run.total, "row") + (f", {run.selected:,} selected" if run.selected < run.total else "")
     lines = [
-        ("Input", "; ".join([rows, *plan.notes])),
+        ("Input", "; ".join([rows, *run.input_notes])),
         *(("Model", model) for model in dict.fromkeys(models)),
-        ("Workers", f"{options.max_concurrency} at a time in {plan.job.workspace}"),
-        *(("Role", role) for role in roles[:_MOST_LISTED]),
-        ("Output", short(plan.job.output)),
-        *(("Note", notice) for notice in plan.job.notices),
+        ("Workers", f"{run.width} at a time in {run.workspace}"),
+        *(("Role", f"{role.name}: {_access(role)}") for role in run.roles[:_MOST_LISTED]),
+        ("Output", short(run.outputs[0])),
+        *(("Note", notice) for notice in run.notices),
     ]
-    reuse = plan.reuse
-    if plan.reused or reuse.recheck or reuse.reasons:
-        why = ", ".join(f"{number:,} {reason}" for reason, number in reuse.reasons.most_common())
-        how = "recheck" if options.setup or options.checkout else "recheck by replaying their commands"
-        recheck = f"{reuse.recheck:,} to {how}, " if reuse.recheck else ""
-        lines.append(
-            ("Reuse", f"{plan.reused:,} reused, {recheck}{reuse.reasons.total():,} to run{why and f' ({why})'}")
-        )
-    if reuse.changed_since:
-        kept = f"{count(reuse.changed_since, 'row')} kept for edits in files that have changed since"
-        undo = f"spawn-agents undo {shlex.quote(short(plan.job.output))} ITEM_ID"
+    if run.reused or run.recheck or run.reasons:
+        why = ", ".join(f"{number:,} {reason}" for reason, number in run.reasons.most_common())
+        how = "recheck" if run.recheck_by_setup else "recheck by replaying their commands"
+        recheck = f"{run.recheck:,} to {how}, " if run.recheck else ""
+        lines.append(("Reuse", f"{run.reused:,} reused, {recheck}{run.reasons.total():,} to run{why and f' ({why})'}"))
+    if run.changed_since:
+        kept = f"{count(run.changed_since, 'row')} kept for edits in files that have changed since"
+        undo = f"spawn-agents undo {shlex.quote(short(run.outputs[0]))} ITEM_ID"
         lines.append(("Edits", f"{kept}. To do one again: `{undo}`, or --fresh --only ITEM_ID to work on top."))
     return "\n".join(f"{name:<8} {text}" for name, text in lines if table or name not in ("Input", "Output"))
 
@@ -117,14 +111,13 @@ def short(path: Path) -> str:
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 
-def _access(spec: "TaskSpec", sandbox: str) -> str:
-    options = spec.role.options
-    parts: list[str] = ["no tools" if options.tools == "none" else options.sandbox_mode]
-    if spec.needs_sandbox:
-        parts += [f"sandbox {sandbox}", f"network {'on' if options.network_access else 'off'}"]
-    elif options.tools != "none":
-        parts.append("no commands" if options.tools == "files" else "NO SANDBOX")
-    return ", ".join(parts + (["edits kept as patches"] if spec.permissions.writes and not spec.applies else []))
+def _access(role: "RoleOverview") -> str:
+    parts = ["no tools" if role.tools == "none" else role.sandbox_mode]
+    if role.sandbox is not None:
+        parts += [f"sandbox {role.sandbox}", f"network {'on' if role.network else 'off'}"]
+    elif role.tools != "none":
+        parts.append("no commands" if role.tools == "files" else "NO SANDBOX")
+    return ", ".join(parts + (["edits kept as patches"] if role.keeps_patches else []))
 
 
 def _counts(completed: int, failed: int, pending: int) -> str:

@@ -27,6 +27,11 @@ class Permissions:
     prepared: bool = False
     in_place: bool = False  # Writes go straight to the real tree.
 
+    @property
+    def has_own_work(self) -> bool:
+        """Whether the row's copy holds work that a command elsewhere would not see."""
+        return self.writes or self.prepared
+
 
 class Workspace(Protocol):
     async def read(self, path: str) -> tuple[str, bytes | None]:

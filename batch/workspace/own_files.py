@@ -35,6 +35,12 @@ def own_files_in_place(command: Command, policy: Policy, pool: WorkspacePool) ->
         yield command, policy
 
 
+def is_among(name: str, files: Sequence[OwnFile]) -> bool:
+    """Whether a change to this file would change one of those."""
+    kept = (each for own in files for each in (own.name, *own.links))
+    return any(PurePath(each).is_relative_to(name) or PurePath(name).is_relative_to(each) for each in kept)
+
+
 def _copy_holding(path: str, policy: Policy) -> Mount | None:
     copies = (mount for mount in (policy.workspace, *policy.mounts) if mount.writable and mount.source != mount.target)
     return next((mount for mount in copies if PurePath(path).is_relative_to(mount.target)), None)

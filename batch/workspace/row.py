@@ -1,16 +1,21 @@
-"""A workspace that notes what a row learns in it, and the steps by which a later run can learn it again."""
+"""The workspace as one row's worker has it. It notes what the row learns, and how to learn that again."""
 
+import asyncio
 import base64
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from batch.core.changes import ABSENT, Change, digest_of
+from batch.core.errors import ToolError
 from batch.core.text import digest, digest_of_json
-from batch.sandbox.policy import Command, CommandResult
+from batch.sandbox.policy import Command, CommandResult, OwnFile
 from batch.workspace.base import Permissions, Purpose, Workspace
-from batch.workspace.reads.digests import FILE, OUTSIDE, REFS, SCRIPTS, SEARCH, TREE, FileDigests, of_text
+from batch.workspace.edits.document import Document, EditLog
+from batch.workspace.own_files import is_among
+from batch.workspace.reads.digests import REFS, SCRIPTS, SEARCH, TREE, Reads, of_text
 from batch.workspace.reads.varying import steady_part
 
 _NAMES_GIT = re.compile(r"(?<![\w.-])git(?![\w.-])")
@@ -24,105 +29,103 @@ class Step(NamedTuple):
     times: Sequence[str] = ()  # which leaves these out.
 
 
-class Reads:
-    """What one attempt has learned. Until it runs a command that is facts, and from then on steps."""
-
-    def __init__(self, digests: FileDigests, *, on_checkout: bool) -> None:
-        self.digests, self.on_checkout = digests, on_checkout  # A checkout's commit stands for all of its files.
-        self.facts: dict[str, str] = {}
-        self.steps: list[Step] = []
-        self.ran_commands = False
-        self.can_replay = True
-        self._only_named: set[str] = set()
-
-    def cells(self, cells: Sequence[str]) -> None:
-        if not self.on_checkout:
-            self.facts |= {FILE + path: self.digests.of_file(path) for path in self.digests.files_among(cells)}
-            self._only_named = set(self.facts)
-
-    def outside(self) -> None:
-        self.facts[OUTSIDE] = "yes"
-
-    def file(self, path: str, content: str) -> None:
-        """The first sight counts."""
-        if FILE + path not in self.facts or FILE + path in self._only_named:
-            self.facts[FILE + path] = content
-            self._only_named.discard(FILE + path)
-
-    async def command(self, command: Command, purpose: Purpose) -> None:
-        if purpose is Purpose.CHECK:
-            self.facts |= {SCRIPTS: self.digests.given[SCRIPTS]} if self.on_checkout else {}
-        elif purpose is not Purpose.PREPARE:
-            # A replay shows what the worker learned of the files that its cells name.
-            for fact in self._only_named:
-                del self.facts[fact]
-            self._only_named = set()
-        if self.on_checkout:
-            self.facts |= {REFS: self.digests.now(REFS)} if names_git(command) else {}
-        elif TREE not in self.facts:
-            self.facts |= await self.digests.surroundings()
-        self.ran_commands = True
-
-
+@dataclass(slots=True, eq=False)
 class RowWorkspace:
-    def __init__(self, inner: Workspace, permissions: Permissions, reads: Reads) -> None:
-        self._inner, self._permissions, self._reads = inner, permissions, reads
-        self._root = reads.digests.tree.root
+    """Until the row runs a command, what it learns is digests in `reads`. From then on it is `steps`."""
+
+    root: str  # The workspace's real path.
+    permissions: Permissions
+    reads: Reads
+    opener: Callable[[], Awaitable[Workspace]]  # Called at the first use, which many rows never come to.
+    task: str = ""  # An ignored file that this names is an edit.
+    fixed: Sequence[OwnFile] = ()  # What the job itself runs, and workers may not change.
+    steps: list[Step] = field(default_factory=list)
+    ran_commands: bool = False
+    can_replay: bool = True
+    edit_logs: dict[str, EditLog] = field(default_factory=dict)  # By which an edit can be made on a newer file.
+    accepted_changes: Sequence[Change] = ()  # Those that came with the result that was accepted.
+    _encodings: dict[str, str] = field(default_factory=dict)
+    _files: Workspace | None = None
+    _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def read(self, path: str) -> tuple[str, bytes | None]:
-        reads, data = self._reads, None
+        """The file's name from the root, and its bytes if it exists."""
+        files, reads, data = await self._opened(), self.reads, None
         try:
-            name, data = await self._inner.read(path)
+            name, data = await files.read(path)
             return name, data
         finally:
-            if reads.on_checkout:
-                pass
-            elif reads.ran_commands:
-                reads.steps.append(Step("read", [path], *what_a_read_gave(data, self._root)))
-            else:
+            if self.ran_commands and not reads.on_checkout:
+                self.steps.append(Step("read", [path], *what_a_read_gave(data, self.root)))
+            elif not reads.on_checkout:
                 reads.file(path, reads.digests.of_file(path) if data is None else digest(data))
 
+    def document(self, name: str, data: bytes) -> Document:
+        """A file keeps the encoding that it was first seen in: half translated, it may look like another."""
+        document = Document.of(data, self._encodings.get(name))
+        if not data.isascii():
+            self._encodings[name] = document.encoding
+        return document
+
     async def search(self, pattern: str, glob: str) -> str:
-        reads, output = self._reads, await self._inner.search(pattern, glob)
-        if reads.on_checkout:
-            pass
-        elif reads.ran_commands:
-            reads.steps.append(Step("search", [pattern, glob], *what_it_gave(output, self._root)))
-        else:
+        reads, output = self.reads, await (await self._opened()).search(pattern, glob)
+        if self.ran_commands and not reads.on_checkout:
+            self.steps.append(Step("search", [pattern, glob], *what_it_gave(output, self.root)))
+        elif not reads.on_checkout:
             tree = f" {(await reads.digests.surroundings())[TREE]}" if reads.digests.job_edits else ""
             reads.facts.setdefault(f"{SEARCH}{glob}\0{pattern}", of_text(output) + tree)
         return output
 
     async def write(self, name: str, data: bytes) -> None:
-        await self._inner.write(name, data)
-        steps = self._reads.steps
-        if steps and steps[-1].kind == "write" and steps[-1].arguments[0] == name:
-            steps.pop()
-        steps.append(Step("write", [name, data]))
+        """`name` is one that `read` gave."""
+        if is_among(name, self.fixed):
+            raise ToolError(f"{name} is run by the job's check or setup, and cannot be changed by workers.")
+        await (await self._opened()).write(name, data)
+        if self.steps and self.steps[-1].kind == "write" and self.steps[-1].arguments[0] == name:
+            self.steps.pop()
+        self.steps.append(Step("write", [name, data]))
 
-    async def run(self, command: Command, purpose: Purpose, env: Mapping[str, str]) -> CommandResult:
-        reads, permissions = self._reads, self._permissions
-        reaches_out = purpose is Purpose.APPROVED or permissions.network or not permissions.confined
+    async def run(self, command: Command, purpose: Purpose, env: Mapping[str, str] | None = None) -> CommandResult:
+        reaches_out = purpose is Purpose.APPROVED or self.permissions.network or not self.permissions.confined
         if reaches_out and purpose is not Purpose.PREPARE:
-            reads.outside()
-            reads.can_replay = False
-        await reads.command(command, purpose)
+            self.reads.outside()
+            self.can_replay = False
+        files = await self._opened()
+        await self._note_what_it_sees(command, purpose)
         try:
-            ran = await self._inner.run(command, purpose, env)
+            result = await files.run(replace(command, task=self.task), purpose, env or {})
         except BaseException:  # It was cut short, at a point that a replay could not find again.
-            reads.can_replay = False
+            self.can_replay = False
             raise
         is_the_workers = purpose in (Purpose.WORK, Purpose.LOOK) and not reaches_out
-        if is_the_workers and (names_git(command) or not reads.on_checkout):
+        if is_the_workers and (names_git(command) or not self.reads.on_checkout):
             arguments = [command.argv, command.timeout, command.workdir, command.keep, purpose.name]
-            reads.steps.append(Step("run", arguments, *what_a_command_gave(ran, self._root)))
-        return ran
+            self.steps.append(Step("run", arguments, *what_a_command_gave(result, self.root)))
+        return result
 
     async def changes(self) -> tuple[list[Change], list[str]]:
-        return await self._inner.changes()
+        """The row's edits so far, and the names of those that can never be applied."""
+        return await self._files.changes() if self._files else ([], [])
 
-    async def close(self) -> None:
-        await self._inner.close()
+    def look_again(self) -> None:
+        """From here on it sees the files as they are by then. It must hold no edits."""
+        self._files = None
+
+    async def _opened(self) -> Workspace:
+        async with self._opening:  # Subagents share it.
+            self._files = self._files or await self.opener()
+        return self._files
+
+    async def _note_what_it_sees(self, command: Command, purpose: Purpose) -> None:
+        reads = self.reads
+        if purpose not in (Purpose.CHECK, Purpose.PREPARE):
+            reads.forget_named_files()  # A replay shows what the worker learned of them.
+        if reads.on_checkout:
+            wanted = [SCRIPTS] * (purpose is Purpose.CHECK) + [REFS] * names_git(command)
+            reads.facts |= {fact: reads.digests.now(fact) for fact in wanted}
+        elif TREE not in reads.facts:
+            reads.facts |= await reads.digests.surroundings()
+        self.ran_commands = True
 
 
 def names_git(command: Command) -> bool:
@@ -140,8 +143,8 @@ def what_a_read_gave(data: bytes | None, root: str) -> tuple[str, list[str]]:
     return what_it_gave(data.decode(errors="backslashreplace"), root)
 
 
-def what_a_command_gave(ran: CommandResult, root: str) -> tuple[str, list[str]]:
-    return what_it_gave(f"{ran.exit_code}\n{ran.output}", root)
+def what_a_command_gave(result: CommandResult, root: str) -> tuple[str, list[str]]:
+    return what_it_gave(f"{result.exit_code}\n{result.output}", root)
 
 
 def digest_of_changes(changes: Sequence[Change]) -> str:

@@ -187,8 +187,8 @@ def test_a_bug_fails_one_row_and_not_the_job(job, monkeypatch):
     from batch.job.spec import TaskSpec
 
     job.input(2)
-    task = TaskSpec.task
-    monkeypatch.setattr(TaskSpec, "task", lambda spec, cells: 1 / 0 if cells == ["1"] else task(spec, cells))
+    task = TaskSpec.prompt
+    monkeypatch.setattr(TaskSpec, "prompt", lambda spec, cells: 1 / 0 if cells == ["1"] else task(spec, cells))
     job.run()
     assert job.column("error_kind") == ["internal_error", ""]
     assert "ZeroDivisionError" in cli("show", "out.csv", "row-1").stdout

@@ -3,12 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from batch.core.text import compact_json
-from batch.journal.journal import Journal
-from batch.journal.results import batches
 
 Json = dict[str, Any]
 _DEEPEST = 8  # A schema may refer to itself.
@@ -22,14 +19,6 @@ class Known:
     empty: str = ""  # "[]" for a list, "{}" for an object.
     bounds: tuple[float, float] = (-math.inf, math.inf)
     has_format: bool = False
-
-
-def known_inputs(journal: Journal, names: Sequence[str]) -> dict[str, Known]:
-    def cells(index: int) -> Iterator[list[str]]:
-        for batch in batches(journal.db.execute("SELECT json_extract(cells, ?) FROM rows", [f"$[{index}]"])):
-            yield [cell for (cell,) in batch]
-
-    return {name: Known(cells=partial(cells, index)) for index, name in enumerate(names)}
 
 
 def known_value(node: Any, schema: Json) -> Known:

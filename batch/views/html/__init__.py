@@ -12,7 +12,6 @@ from markupsafe import Markup
 
 from batch.core.text import count, dollars, one_line, printable
 from batch.journal.journal import Journal
-from batch.journal.status import read_status
 from batch.views.html import summary
 from batch.views.html.data import write_rows, write_transcripts
 from batch.views.html.survey import Survey, cause_mark
@@ -21,7 +20,6 @@ from batch.views.words import clock
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("elements.js", "values.js", "transcript.js", "row.js", "table.js", "page.js")  # Joined into one module.
-_DENIED = "SELECT total(denied) FROM rows JOIN attempts ON id = attempt"
 
 
 def write(journal: Journal, path: Path) -> None:
@@ -38,8 +36,8 @@ def write(journal: Journal, path: Path) -> None:
         page.stream(
             name=journal.output.name,
             written=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
-            status=read_status(journal),
-            denied=int(journal.value(_DENIED)),
+            status=journal.runs.status(),
+            denied=journal.results.denied_actions(),
             fail_if=journal.get("fail_if"),
             survey=survey,
             summary=summary.render(text, shown),

@@ -2,15 +2,13 @@
 
 import base64
 import json
-import sqlite3
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
 from batch.core.text import ascii_json, dollars, keep_ends
 from batch.journal.journal import Journal
-from batch.journal.results import SHOWN_ROWS
-from batch.journal.status import read_items
+from batch.journal.database import Record
 from batch.views.html.survey import Pick, Survey, cause_mark
 from batch.views.transcript import item_title
 from batch.views.words import clock
@@ -18,11 +16,6 @@ from batch.views.words import clock
 ROW_BYTES, TRANSCRIPT_BYTES = 16_000_000, 64_000_000
 _PACK = 2**19  # Opening a row unpacks about this much.
 _LONGEST_CELL, _LONGEST_TEXT = 20_000, 200_000
-_ROW = f"SELECT cells, source_id, attempts.* FROM {SHOWN_ROWS} WHERE idx = ?"
-_EDITS = "SELECT iif(undoes IS NULL, state, 'undone') FROM edits WHERE attempt = ? ORDER BY id DESC"
-_ATTEMPTS = """SELECT attempts.*, attempts.id = coalesce(rows.attempt, earlier) AS current, system FROM rows
-               JOIN attempts ON (attempts.digest = rows.digest AND attempts.copy = rows.copy) OR attempts.id = attempt
-               JOIN wordings ON wordings.id = wording WHERE idx = ? ORDER BY attempts.id"""
 
 
 def write_rows(journal: Journal, survey: Survey, file: IO[str]) -> list[Pick]:
@@ -39,7 +32,7 @@ def write_rows(journal: Journal, survey: Survey, file: IO[str]) -> list[Pick]:
     kept: list[Pick] = []
     room = ROW_BYTES
     for pick in survey.picks:
-        text = _embedded(_row(next(journal.records(_ROW, pick.idx)), pick, survey))
+        text = _embedded(_row(journal.browsing.row(pick.idx), pick, survey))
         if len(text) <= room:
             room -= file.write(f",\n{text}" if kept else text)
             kept.append(pick)
@@ -59,7 +52,7 @@ def write_transcripts(journal: Journal, rows: list[Pick], file: IO[str]) -> int:
     return done
 
 
-def _row(record: sqlite3.Row, pick: Pick, survey: Survey) -> dict[str, Any]:
+def _row(record: Record, pick: Pick, survey: Survey) -> dict[str, Any]:
     """`marks` are what the page's filters match."""
     marks = {"status": pick.status} | ({"gate": "met"} if pick.item_id in survey.gated else {})
     cells = [keep_ends(cell, _LONGEST_CELL) for cell in json.loads(record["cells"])]
@@ -91,13 +84,13 @@ def _exact(text: str) -> Any:
 def _packs(journal: Journal, rows: list[Pick]) -> Iterator[list[str]]:
     pack, size = [], 0
     for row in rows:
-        pack.append(ascii_json([_attempt(journal, each) for each in journal.records(_ATTEMPTS, row.idx)]))
+        pack.append(ascii_json([_attempt(journal, each) for each in journal.browsing.attempts_at(row.idx)]))
         if (size := size + len(pack[-1])) > _PACK or row is rows[-1]:
             yield pack
             pack, size = [], 0
 
 
-def _attempt(journal: Journal, attempt: sqlite3.Row) -> dict[str, Any]:
+def _attempt(journal: Journal, attempt: Record) -> dict[str, Any]:
     facts = [attempt["status"], f"agent {attempt['agent']}"]
     if attempt["ended_at"]:
         facts.append(clock(attempt["ended_at"] - attempt["started_at"]))
@@ -112,8 +105,8 @@ def _attempt(journal: Journal, attempt: sqlite3.Row) -> dict[str, Any]:
         "facts": facts,
         "error": attempt["error_kind"] and f"{attempt['error_kind']}: {attempt['last_error']}",
         "system": keep_ends(attempt["system"], _LONGEST_TEXT),
-        "edits": journal.value(_EDITS, attempt["id"]),
-        "items": [_item(item, attempt["started_at"]) for item in read_items(journal, attempt["id"])],
+        "edits": attempt["edits"],
+        "items": [_item(item, attempt["started_at"]) for item in journal.transcripts.shown(attempt["id"])],
     }
 
 

@@ -10,14 +10,11 @@ from typing import Any, NamedTuple
 
 from batch.core.errors import Refused
 from batch.core.text import ascii_json
-from batch.journal.gate import gated_rows
 from batch.journal.journal import Journal
-from batch.journal.results import SHOWN_ROWS, SHOWN_STATUS, Results
-from batch.journal.status import cause_of
+from batch.journal.runs import cause_of
 
 MOST_ROWS = 10_000
 _HUES = 5  # In report.css.
-_ROWS = f"SELECT idx, rows.item_id, {SHOWN_STATUS}, result_json, coalesce(attempt, earlier) NOT NULL FROM {SHOWN_ROWS}"
 
 
 class Pick(NamedTuple):
@@ -51,12 +48,12 @@ class Survey:
         self.gated: dict[str, None] = {}  # No more of them than the report can hold.
         self.gated_count, self.gate_error = 0, ""
         try:
-            gated = gated_rows(journal)
+            gated = journal.results.gated()
             self.gated = dict.fromkeys(islice(gated, MOST_ROWS))
             self.gated_count = len(self.gated) + sum(1 for _ in gated)
         except Refused as error:
             self.gate_error = str(error)
-        ours = Results(journal).columns[len(journal.get("columns")) :]
+        ours = journal.results.table().columns[len(journal.get("columns")) :]
         kinds = {each.name.removeprefix("result."): each.kind for each in ours if each.name.startswith("result.")}
         self.keys = list(kinds)
         self.charts: list[Chart] = []
@@ -74,7 +71,7 @@ class Survey:
         return +left
 
     def _count(self, journal: Journal, cited: Set[str]) -> Iterator[Pick]:
-        for index, item_id, status, text, tried in journal.db.execute(_ROWS):
+        for index, item_id, status, text, tried in journal.browsing.every_row():
             self._statuses[status] += 1
             if status == "completed" and self.charts:
                 result = json.loads(text)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from batch.journal.journal import Journal
 
 _MOST_BARS, _INTERVALS = 300, 60
-_DONE = "FROM rows JOIN attempts ON id = attempt WHERE rows.status IN ('completed', 'failed')"
 
 
 class Bar(NamedTuple):
@@ -36,17 +35,15 @@ class Timeline:
 def read_timeline(journal: Journal, gated: Container[str]) -> Timeline | None:
     # Runs are laid end to end, or the night between two of them would be most of the picture.
     origins, seconds, rows = {}, 0.0, 0
-    query = f"SELECT run, min(started_at), max(ended_at), count(*) {_DONE} GROUP BY run ORDER BY run"
-    for run, first, last, number in journal.db.execute(query):
+    for run, first, last, number in journal.browsing.run_spans():
         origins[run] = first - seconds
         seconds, rows = seconds + last - first, rows + number
     if seconds <= 0:
         return None
     timeline = Timeline(seconds, len(origins))
-    query = f"SELECT rows.item_id, rows.status, started_at, ended_at, run {_DONE}"
     spans = (
         (100 * (start - origins[run]) / seconds, 100 * (end - origins[run]) / seconds, item_id, status)
-        for item_id, status, start, end, run in journal.db.execute(query)
+        for item_id, status, start, end, run in journal.browsing.row_spans()
     )
     if rows > _MOST_BARS:
         timeline.intervals = [Counter() for _ in range(_INTERVALS)]

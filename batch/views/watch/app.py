@@ -18,9 +18,9 @@ from textual.widgets import Input, Static
 
 from batch.core.errors import Refused
 from batch.core.text import keep_ends, one_line, printable
-from batch.journal import steering
+from batch.core.events import ApprovalAnswer
 from batch.journal.journal import Journal
-from batch.journal.status import Waiting, read_row
+from batch.journal.runs import Waiting
 from batch.views.watch import look, queries
 from batch.views.watch.dialogs import Choose, Compose
 from batch.views.watch.queries import STATUSES, Filter, Listing
@@ -30,7 +30,7 @@ from batch.views.watch.transcript import TranscriptPane
 from batch.views.words import request_text, short
 
 _POLL = 0.25
-_ANSWERS: dict[str, steering.ApprovalAnswer] = {"y": "yes", "A": "always", "d": "no"}
+_ANSWERS: dict[str, ApprovalAnswer] = {"y": "yes", "A": "always", "d": "no"}
 _HELP = {
     "↑ ↓ j k": "move or scroll; also PgUp, PgDn, Home, End",
     "tab": "switch between the rows and the transcript",
@@ -205,26 +205,26 @@ class Board(Screen[None]):
         always = f"always approve `{request.kind}`" if request.kind else "always approve just this"
         return await self._ask(
             Choose("Approval", text, {"y": "approve", "A": always, "d": "deny"}, safe="d"),
-            lambda journal, key: steering.answer_approval(journal, request.item_id, _ANSWERS[key], request.id),
+            lambda journal, key: journal.steering.answer(request.item_id, _ANSWERS[key], request.id),
         )
 
     async def action_send(self, interrupt: bool) -> None:
         if (item_id := self._rows.selected) is not None:
             await self._ask(
                 Compose(f"Interrupt {item_id} with a message" if interrupt else f"Message to {item_id}"),
-                lambda journal, text: steering.send(journal, item_id, text, interrupt=interrupt),
+                lambda journal, text: journal.steering.send(item_id, text, interrupt=interrupt),
             )
 
     async def action_stop_row(self) -> None:
         if (item_id := self._rows.selected) is not None:
             text = look.plain(f"Stop {one_line(item_id)}? It fails as stopped, and the other rows go on.")
             await self._ask(
-                Choose("Stop the row", text, {"y": "stop it"}), lambda journal, _: steering.stop(journal, item_id)
+                Choose("Stop the row", text, {"y": "stop it"}), lambda journal, _: journal.steering.stop(item_id)
             )
 
     async def action_stop_job(self) -> None:
         text = Text("Stop the whole job? Its running rows stay pending, and running it again continues it.")
-        await self._ask(Choose("Stop the job", text, {"y": "stop it"}), lambda journal, _: steering.stop(journal, None))
+        await self._ask(Choose("Stop the job", text, {"y": "stop it"}), lambda journal, _: journal.steering.stop(None))
 
     async def _ask(self, dialog: Screen[str], act: Callable[[Journal, str], str]) -> None:
         if not self._listing or self._listing.status.state != "running":
@@ -267,7 +267,7 @@ class WatchApp(App[None]):
 
 def _read_on(story: Story, journal: Journal) -> dict[str, Any]:
     with journal.snapshot():
-        return read_row(journal, story.item_id or "", story.after)
+        return journal.transcripts.of_row(story.item_id or "", story.after)
 
 
 async def _pause(wake: asyncio.Event, seconds: float) -> None:

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from batch.core.text import count, dollars, one_line, printable
-from batch.journal.status import Status
+from batch.journal.runs import Status
 
 ALERT = "bold reverse yellow"
 MARKS = {

@@ -49,7 +49,7 @@ class Rows(ScrollView, can_focus=True):
         last, self._listing, self._indexes = self._listing, listing, listing.matches
         index = None
         with suppress(Refused):
-            index = queries.read(self._output, lambda journal: queries.index_of(journal, self.selected))
+            index = queries.read(self._output, lambda journal: journal.rows.index_of(self.selected))
         if last and (last.filter, last.run) == (listing.filter, listing.run) and index is not None:
             # The row that is being read stays when it stops matching.
             self._place(self._include(index), reveal=False)

@@ -1,22 +1,20 @@
-"""The agent loop: ask the model, run its calls, and go on until it has finished."""
+"""The built-in worker, and its agent loop: ask the model, run its calls, and go on until there is an outcome."""
 
 import re
+import uuid
 from collections.abc import Awaitable, Callable
-from copy import copy
 from dataclasses import dataclass
-from typing import NoReturn, Self
 
-from batch.core.errors import ErrorKind, RowFailed, ToolError
-from batch.core.messages import Reply, ToolCall, ToolResult, Turn, UserMessage
-from batch.core.slot import Slot
-from batch.core.text import one_line
-from batch.job.job import Role
-from batch.llm.endpoint import masked
+from batch.core.errors import ErrorKind, ToolError
+from batch.core.messages import Message, Note, Reply, Shortening, ToolCall, ToolResult, Turn, UserMessage, Wording
+from batch.core.rows import Completed, Failed, Outcome
+from batch.core.text import masked, one_line
 from batch.llm.model import ContextFull, Model
-from batch.llm.replies import give_unique_ids
-from batch.worker.agent.history import shorten
-from batch.worker.contract import USER, Member
-from batch.worker.tools.base import Desk, Finished, Tool
+from batch.worker.agent.config import AgentConfig
+from batch.worker.agent.history import can_shorten, shorten
+from batch.worker.agent.subagents import Subagents
+from batch.worker.contract import USER, RowContext, Task
+from batch.worker.tools.base import ToolContext
 from batch.worker.tools.report import FAILURE, REPORT, Rejected
 
 _TRIES = 3
@@ -25,171 +23,192 @@ _CUT_OFF = "the reply was cut off at the output limit; send less at a time"
 _CALL_AS_TEXT = re.compile(rf'<tool_call|<function|\[TOOL_CALLS\]|"arguments"\s*:|"parameters"\s*:|{REPORT}\W*[({{]')
 
 
-@dataclass(frozen=True)
-class Kit:
-    """What every agent of one role and depth works with."""
+class AgentWorker:
+    def __init__(self, connect: Callable[[Task], Awaitable[tuple[AgentConfig, Model]]]) -> None:
+        self._connect = connect
+        self._ready: dict[tuple[object, ...], tuple[AgentConfig, Model]] = {}
 
-    role: Role
-    model: Model
-    tools: dict[str, Tool]
-    for_child: Callable[[str], Awaitable["Kit"]]
+    async def start(self, task: Task) -> Wording:
+        config, _ = await self._equipment(task)
+        return config.wording
+
+    async def run(self, task: Task, ctx: RowContext) -> Outcome:
+        agent = await self.agent(task, ctx, TurnsLeft(task.role.options.max_turns))
+        agent.add(UserMessage(task.prompt, task.shared))
+        return await agent.run()
+
+    async def agent(self, task: Task, ctx: RowContext, turns: "TurnsLeft") -> "Agent":
+        agent = Agent(*await self._equipment(task), ToolContext(task, ctx), turns)
+        if agent.config.has_subagents:
+            agent.tools.subagents = Subagents(agent, self)
+        return agent
+
+    async def _equipment(self, task: Task) -> tuple[AgentConfig, Model]:
+        """Shared by all tasks that differ only in their prompts."""
+        kind = task.role, task.schema, task.opening, task.tools, task.depth, task.shared
+        return self._ready.get(kind) or self._ready.setdefault(kind, await self._connect(task))
 
 
-class Agent(Member):
-    """One that has the report tool ends with a report. Any other ends with a message."""
+@dataclass(slots=True)
+class TurnsLeft:
+    """For a worker and its subagents together."""
 
-    def __init__(self, kit: Kit, desk: Desk, slot: Slot, name: str = "", parent: Self | None = None) -> None:
-        super().__init__(slot, name, parent)
-        self.kit, self.desk = kit, desk
+    number: int
+
+
+class Agent:
+    def __init__(self, config: AgentConfig, model: Model, tools: ToolContext, turns: TurnsLeft) -> None:
+        self.config, self.tools, self.ctx, self.turns = config, tools, tools.row, turns
         self.history: list[Turn] = []
-        self.accept: Callable[[Agent, Finished], Awaitable[None]] | None = None  # Raises ToolError to object.
-        # By a file's name and digest. Only a file that is whole in the conversation may be written whole.
-        self.lines_read: dict[tuple[str, str], set[int]] = {}
-        self.read_whole: set[tuple[str, str]] = set()
+        self._model, self._reports = model, tools.task.schema is not None
         self._idle_turns = self._rejected_turns = 0
         self._call_ids: set[str] = set()
         self._unanswered: list[ToolCall] = []
 
-    def tell(self, kind: str, text: str, shared: int = 0) -> None:
-        self.record(kind, text=text)
-        if self.history and isinstance(
-            last := self.history[-1], UserMessage
-        ):  # Some chat templates reject two in a row.
-            self.history[-1] = UserMessage(f"{last.text}\n\n{text}", last.shared)
-        else:
-            self.history.append(UserMessage(text, shared))
-
-    def inherit(self, history: list[Turn]) -> None:
-        self.history = [copy(turn) for turn in history]
-        self._call_ids = {turn.call_id for turn in history if isinstance(turn, ToolResult)}
-
-    def record(self, kind: str, **body: object) -> None:
-        self.desk.transcript.add(self.path, kind, body)
-
-    async def run(self) -> Finished:
+    async def run(self) -> Outcome:
+        inbox = self.ctx.inbox
         try:
-            while self.desk.turns_left:
-                self.desk.turns_left -= 1
-                if self.inbox:
-                    self.tell("message", self.take_mail())
-                async with self.step():
-                    await self._act(await self._ask())
+            while self.turns.number:
+                self.turns.number -= 1
+                if inbox.messages:
+                    self.add(UserMessage(inbox.take(), kind="message"))
+                async with inbox.step():
+                    if outcome := await self._act(await self._ask()):
+                        return outcome
                 for call in list(self._unanswered):
                     self._give(call, "This call was interrupted, and may not have run to its end.")
-                await self.slot.take()  # It may have been given up when the step was cut short.
-        except Finished as finished:
-            # Its frames hold it in turn, which would keep the whole conversation until the next collection.
-            finished.__context__ = None
-            return finished.with_traceback(None)
+                await self.ctx.slot.take()  # It may have been given up when the step was cut short.
         finally:
-            await self.dismiss_children()
-        turns = self.kit.role.options.max_turns
-        raise RowFailed(ErrorKind.MAX_TURNS, f"worker used all {turns} turns; raise --max-turns")
+            await self._dismiss_subagents()
+        turns = self.tools.task.role.options.max_turns
+        return Failed(ErrorKind.MAX_TURNS, f"worker used all {turns} turns; raise --max-turns")
+
+    def add(self, message: Message) -> None:
+        self.ctx.transcript.append(message)
+        remember(self.history, message)
+        if isinstance(message, Reply):
+            self._call_ids.update(call.id for call in message.calls)
 
     async def _ask(self) -> Reply:
-        self._doing("thinking")
+        self.ctx.transcript.step("thinking")
         while True:
             try:
-                reply = await self.kit.model.reply(self.history, self.slot, self.desk.spend)
-                break
+                return await self._model.reply(self.history, self.ctx.slot, self.ctx.totals)
             except ContextFull:
-                if not shorten(self.history):
+                if not can_shorten(self.history):
                     raise
-                self.lines_read, self.read_whole = {}, set()
-                self.record("note", text="The conversation was shortened to fit the context window.")
-        self.record("reply", text=reply.text, calls=[[call.name, call.text] for call in reply.calls])
-        if reply.refusal:
-            raise RowFailed(ErrorKind.WORKER_FAILED, f"the model refused: {one_line(reply.refusal, 1000)}")
-        return reply
+                self.add(Shortening())
+                self.tools.lines_read, self.tools.read_whole = {}, set()
 
-    async def _act(self, reply: Reply) -> None:
+    async def _act(self, reply: Reply) -> Outcome | None:
         work = [call for call in reply.calls if call.name not in (REPORT, FAILURE)]
-        if work and len(work) < len(reply.calls):
-            # It was written before the results that it rests on. Left in the history, a small model repeats it.
-            self.record("note", text="A report made together with other calls was dropped.")
-            reply.calls = work
+        too_early = [call for call in reply.calls if call.name in (REPORT, FAILURE)] if work else []
+        # Such a report was written before the results that it rests on. Left in the history, a small model repeats it.
+        reply.calls = work or reply.calls
         give_unique_ids(reply.calls, self._call_ids)
-        self.history.append(reply)
-        self._unanswered = list(reply.calls)
-        if REPORT not in self.kit.tools and not reply.calls and reply.text.strip() and not reply.cut_off:
+        self.add(reply)
+        if reply.refusal:
+            return Failed(ErrorKind.WORKER_FAILED, f"the model refused: {one_line(reply.refusal, 1000)}")
+        for call in too_early:
+            self.add(Note(f"A report made together with other calls was dropped.\n{call.name} {call.text}"))
+        if not self._reports and not reply.calls and reply.text.strip() and not reply.cut_off:
             return await self._end_with(reply.text)
         # One broken call stops them all: the others may depend on it, and some servers call a cut-off reply complete.
         problem = _CUT_OFF if reply.cut_off else next((call.problem for call in work if call.problem), "")
-        rejections = [await self._answer(call, problem or call.problem) for call in reply.calls]
-        if (work and not problem) or None in rejections:
+        return await self._run_calls(reply, problem, did_work=bool(work and not problem))
+
+    async def _run_calls(self, reply: Reply, problem: str, *, did_work: bool) -> Outcome | None:
+        self._unanswered, rejection = list(reply.calls), ""
+        for call in reply.calls:
+            try:
+                result = await self._call(call, problem or call.problem)
+                if isinstance(result, Completed) and (objection := await self._objection(result)):
+                    did_work, result = True, f"Error: {objection}"
+                if not isinstance(result, str):
+                    return result
+            except Rejected as error:
+                rejection = str(error)
+                result = f"Error: The report was not accepted: {error}. Call {REPORT} again with a corrected result."
+            except ToolError as error:
+                result = f"Error: {error}"
+            self._give(call, result)
+        if did_work:
             self._idle_turns = 0
-        elif any(rejections):
-            self._rejected_turns += 1
-            if self._rejected_turns >= _TRIES:
-                last = [each for each in rejections if each][-1]
-                raise RowFailed(ErrorKind.INVALID_RESULT, f"{_TRIES} reports were not valid; the last: {last}")
-        else:
-            self._idle_turns += 1
-            if self._idle_turns >= _TRIES:
-                raise RowFailed(ErrorKind.NO_REPORT, f"worker finished without calling {REPORT}: {why_idle(reply)}")
-            if not reply.calls:
-                reminder = _REMINDER if REPORT in self.kit.tools else "Give your answer now."
-                self.tell("reminder", f"Error: {problem}. {reminder}" if problem else reminder)
-        return None
+            return None
+        return self._after_rejection(rejection) if rejection else self._after_idling(reply, problem)
 
-    async def _end_with(self, text: str) -> None:
-        if any(child.is_working for child in self.children.values()):
-            await self.sleep()
-        if not self.inbox:
-            try:
-                await self._end(Finished(text))
-            except ToolError as objection:
-                self.tell("reminder", str(objection))
-
-    async def _end(self, finished: Finished) -> NoReturn:
-        if not self._has_heard_from_user():
-            await self.dismiss_children()
-            self.raise_if_aborted()
-            if self.accept:
-                await self.accept(self, finished)
-        if self._has_heard_from_user():
-            raise ToolError("Not accepted yet: a message from the user came meanwhile. Heed it, then finish again.")
-        raise finished
-
-    def _has_heard_from_user(self) -> bool:
-        return any(sender == USER for sender, _ in self.inbox)
-
-    async def _answer(self, call: ToolCall, problem: str) -> str | None:
-        """Gives the call its result. Returns why a report was not valid, or None for a valid one that was sent back."""
-        rejection: str | None = ""
-        try:
-            try:
-                output = await self._run(call, problem)
-            except Finished as finished:
-                rejection = None
-                await self._end(finished)
-        except Rejected as error:
-            rejection = str(error)
-            output = f"Error: The report was not accepted: {rejection}. Call {REPORT} again with a corrected result."
-        except ToolError as error:
-            output = f"Error: {error}"
-        self._give(call, output)
-        return rejection
-
-    def _give(self, call: ToolCall, output: str) -> None:
-        output = masked(output, self.desk.secrets).encode(errors="replace").decode()
-        self.history.append(answer := ToolResult(call.id, output if output.strip() else "(no output)"))
-        self._unanswered.remove(call)
-        self.record("tool", name=call.name, text=answer.text)
-
-    async def _run(self, call: ToolCall, problem: str) -> str:
-        tool = self.kit.tools.get(call.name)
+    async def _call(self, call: ToolCall, problem: str) -> str | Outcome:
+        tool = self.config.tools.get(call.name)
         if tool is None:
-            raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self.kit.tools)}.")
+            raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self.config.tools)}.")
         if problem or call.arguments is None:
             raise Rejected(problem) if call.name == REPORT else ToolError(f"Nothing was run: {problem}.")
         if tool.ends:
-            return await tool.run(self, call.arguments)
-        self._doing(one_line(f"{call.name} {call.text}", 80))
-        return await tool.run(self, tool.checked(call.arguments))
+            return await tool.call(call.arguments, self.tools)
+        self.ctx.transcript.step(one_line(f"{call.name} {call.text}", 80))
+        return await tool.call(tool.checked(call.arguments), self.tools)
 
-    def _doing(self, text: str) -> None:
-        self.desk.transcript.step(f"{self.path}: {text}" if self.path else text)
+    def _give(self, call: ToolCall, output: str) -> None:
+        output = masked(output, self.ctx.secrets).encode(errors="replace").decode()
+        self._unanswered.remove(call)
+        self.add(ToolResult(call.id, output if output.strip() else "(no output)", call.name))
+
+    async def _end_with(self, text: str) -> Outcome | None:
+        if self.tools.subagents and self.tools.subagents.working():
+            await self.ctx.inbox.wait(self.ctx.slot)
+        if self.ctx.inbox.messages:
+            return None
+        if objection := await self._objection(outcome := Completed(text)):
+            self.add(UserMessage(objection, kind="reminder"))
+            return None
+        return outcome
+
+    async def _objection(self, outcome: Completed) -> str | None:
+        inbox = self.ctx.inbox
+        if USER not in inbox.senders():
+            await self._dismiss_subagents()
+            inbox.raise_if_aborted()
+            if objection := await self.ctx.check(outcome.result):
+                return objection
+        if USER in inbox.senders():
+            return "Not accepted yet: a message from the user came meanwhile. Heed it, then finish again."
+        return None
+
+    def _after_rejection(self, reason: str) -> Outcome | None:
+        self._rejected_turns += 1
+        if self._rejected_turns < _TRIES:
+            return None
+        return Failed(ErrorKind.INVALID_RESULT, f"{_TRIES} reports were not valid; the last: {reason}")
+
+    def _after_idling(self, reply: Reply, problem: str) -> Outcome | None:
+        self._idle_turns += 1
+        if self._idle_turns >= _TRIES:
+            return Failed(ErrorKind.NO_REPORT, f"worker finished without calling {REPORT}: {why_idle(reply)}")
+        if not reply.calls:
+            reminder = _REMINDER if self._reports else "Give your answer now."
+            self.add(UserMessage(f"Error: {problem}. {reminder}" if problem else reminder, kind="reminder"))
+        return None
+
+    async def _dismiss_subagents(self) -> None:
+        if self.tools.subagents:
+            await self.tools.subagents.dismiss()
+
+
+def remember(history: list[Turn], message: Message) -> None:
+    """A conversation is its transcript, put through this message by message."""
+    if isinstance(message, Shortening):
+        shorten(history)
+    elif isinstance(message, UserMessage) and history and isinstance(last := history[-1], UserMessage):
+        history[-1] = UserMessage(f"{last.text}\n\n{message.text}", last.shared)  # Some chat templates reject two.
+    elif not isinstance(message, Note):
+        history.append(message)
+
+
+def give_unique_ids(calls: list[ToolCall], used: set[str]) -> None:
+    for call in calls:
+        if not call.id or call.id in used:
+            call.id = uuid.uuid4().hex[:9]  # Mistral's templates take nine letters and digits, and nothing else.
+        used.add(call.id)
 
 
 def why_idle(reply: Reply) -> str:

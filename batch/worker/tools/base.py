@@ -1,83 +1,44 @@
 """What a tool is, and what it is given to work with."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from batch.core.changes import Change
 from batch.core.errors import ToolError
-from batch.core.messages import Json, ToolSpec, Totals
+from batch.core.events import ApprovalRequest
+from batch.core.messages import Json, ToolSpec
+from batch.core.rows import Outcome
+from batch.core.text import one_line
 from batch.job.schema import Schema
-from batch.sandbox.policy import Command, OwnFile
-from batch.workspace.base import Workspace
-from batch.workspace.edits.document import Document, EditLog
-from batch.workspace.row import Reads
+from batch.worker.contract import RowContext, Task
 
 if TYPE_CHECKING:
-    from batch.worker.agent.loop import Agent
-
-
-class Transcript(Protocol):
-    def add(self, agent: str, kind: str, body: Json) -> None: ...
-    def step(self, text: str) -> None:
-        """What the row is doing now, for those who watch."""
-
-
-@dataclass(frozen=True)
-class ApprovalRequest:
-    """Something that needs a person's approval."""
-
-    what: str
-    reason: str
-    kind: str = ""
-    in_advance: str = ""  # How the user could have approved it before the run.
-
-    @property
-    def always_covers(self) -> str:
-        return self.kind or self.what
+    from batch.worker.agent.subagents import Subagents
 
 
 @dataclass(slots=True)
-class Desk:
-    """What belongs to one attempt at a row."""
+class ToolContext:
+    """One agent's own."""
 
-    root: str  # The workspace's real path.
-    workspace: Workspace
-    reads: Reads
-    transcript: Transcript
-    spend: Totals
-    secrets: list[str]
-    approve: Callable[["Agent", ApprovalRequest], Awaitable[None]]  # Returns only if the action is approved.
-    turns_left: int  # For the worker and its subagents together.
-    reopen: Callable[[], Awaitable[Workspace]] | None = None  # Gives a new view, of the files as they are by then.
-    checks: list[Command] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)  # The row, for the job's own commands.
-    attachments: dict[str, bytes] = field(default_factory=dict)  # Texts that `read_file` can open.
-    task: str = ""
-    fixed: Sequence[OwnFile] = ()  # What the job itself runs, and workers may not change.
-    failed_checks: int = 0
-    changes: list[Change] = field(default_factory=list)  # As they stood when the report was accepted.
-    edit_logs: dict[str, EditLog] = field(default_factory=dict)
-    encodings: dict[str, str] = field(default_factory=dict)
+    task: Task
+    row: RowContext
+    subagents: "Subagents | None" = None  # None for an agent that can have none.
+    # By a file's name and digest. Only a file that is whole in the conversation may be written whole.
+    lines_read: dict[tuple[str, str], set[int]] = field(default_factory=dict)
+    read_whole: set[tuple[str, str]] = field(default_factory=set)
 
-    async def read(self, path: str) -> tuple[str, bytes | None]:
-        if path in self.attachments:
-            return path, self.attachments[path]
-        return await self.workspace.read(path)
-
-    def document(self, name: str, data: bytes) -> Document:
-        """A file keeps the encoding that it was first seen in: half translated, it may look like another."""
-        document = Document.of(data, self.encodings.get(name))
-        if not data.isascii():
-            self.encodings[name] = document.encoding
-        return document
+    async def require_approval(self, request: ApprovalRequest) -> None:
+        if not await self.row.approve(request):
+            raise ToolError(denial(request))
 
 
-@dataclass
+@dataclass(eq=False)
 class Tool:
+    """`call` gives text for the model, or an outcome that ends the work. It raises ToolError for what can be mended."""
+
     spec: ToolSpec
-    run: Callable[["Agent", Json], Awaitable[str]]
+    call: Callable[[Json, ToolContext], Awaitable[str | Outcome]]
     ends: bool = False  # A report: it is dropped if it comes with other calls, and it checks its own arguments.
 
     @cached_property
@@ -91,12 +52,8 @@ class Tool:
         return given
 
 
-@dataclass
-class Finished(Exception):
-    """Raised by a tool to end the agent's work."""
-
-    text: str  # A report as JSON, or a closing message.
-    stop: bool = False
+def denial(request: ApprovalRequest) -> str:
+    return f"Denied: you may not {one_line(request.what)}. Go on without it, or report failure."
 
 
 def spec(name: str, description: str, required: Json, optional: Json | None = None) -> ToolSpec:

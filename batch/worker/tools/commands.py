@@ -13,11 +13,9 @@ from batch.core.messages import Json
 from batch.job.command import plain_words
 from batch.job.job import Role
 from batch.sandbox.policy import Command, CommandResult
-from batch.worker.tools.base import ApprovalRequest, Tool, spec, typed
+from batch.worker.tools.base import Tool, spec, typed, ToolContext
+from batch.core.events import ApprovalRequest
 from batch.workspace.base import Purpose
-
-if TYPE_CHECKING:
-    from batch.worker.agent.loop import Agent
 
 _DEFAULT_MS = 120_000
 
@@ -29,11 +27,11 @@ def command_tool(role: Role) -> Tool:
     confined = options.sandbox_mode != "danger-full-access"
     inside = Purpose.LOOK if options.sandbox_mode == "read-only" else Purpose.WORK
 
-    async def exec_command(agent: "Agent", arguments: Json) -> str:
-        desk, text = agent.desk, arguments["cmd"]
+    async def exec_command(arguments: Json, ctx: ToolContext) -> str:
+        workspace, text = ctx.row.workspace, arguments["cmd"]
         if "\0" in text or len(text.encode(errors="replace")) > 120_000:
             raise ToolError("The command holds a NUL character or is over 120 KB. Put long text in a file.")
-        workdir = _workdir(arguments.get("workdir") or ".", desk.root)
+        workdir = _workdir(arguments.get("workdir") or ".", workspace.root)
         words = plain_words(text)
         argv, purpose = (shell, "-c", text.encode(errors="replace").decode()), inside
         by_flag = words and any(words[: len(prefix)] == prefix for prefix in allowed)
@@ -45,15 +43,14 @@ def command_tool(role: Role) -> Tool:
         elif confined and arguments.get("sandbox_permissions") == "require_escalated":
             reason = " ".join(filter(None, [arguments.get("justification", ""), prompt]))
             kind = "" if prompt else _kind(words)
-            await desk.approve(
-                agent, ApprovalRequest(f"run outside the sandbox{place}: {text}", reason, kind, "--allow")
+            await ctx.require_approval(ApprovalRequest(f"run outside the sandbox{place}: {text}", reason, kind, "--allow")
             )
             purpose = Purpose.APPROVED
         elif prompt:
-            await desk.approve(agent, ApprovalRequest(f"run{place}: {text}", prompt))
+            await ctx.require_approval(ApprovalRequest(f"run{place}: {text}", prompt))
         seconds = (arguments.get("timeout_ms") or _DEFAULT_MS) / 1000
-        command = Command(argv, seconds, workdir, task=desk.task, keep=tuple(arguments.get("keep", ())))
-        ran = await desk.workspace.run(command, purpose, {})
+        command = Command(argv, seconds, workdir, keep=tuple(arguments.get("keep", ())))
+        ran = await workspace.run(command, purpose)
         return f"{ending_of(ran)}\n{ran.dropped}".rstrip("\n")
 
     optional = {"workdir": typed("string"), "timeout_ms": typed("integer", f"Default {_DEFAULT_MS}.", minimum=0)}

@@ -15,13 +15,12 @@ from batch.core.messages import Json, ToolSpec
 from batch.core.text import ascii_json, compact_json, digest, keep_ends, one_line, printable
 from batch.llm.endpoint import masked
 from batch.sandbox.process import KEPT_BYTES, Ends
-from batch.worker.tools.base import ApprovalRequest, Tool
+from batch.worker.tools.base import Tool, ToolContext
+from batch.core.events import ApprovalRequest
 from batch.worker.tools.mcp_transport import over_http, over_stdio
 
 if TYPE_CHECKING:
     from mcp import Client, types
-
-    from batch.worker.agent.loop import Agent
 
 _LONGEST_NAME = 64
 _SHORTEST_SECRET = 12
@@ -190,17 +189,17 @@ def _tool(name: str, listed: "types.Tool", server: McpServer, connection: _Conne
     asks = mode == "prompt" or (mode == "auto" and not (listed.annotations and listed.annotations.read_only_hint))
     reason = "Its approval mode is `prompt`." if mode == "prompt" else "The server does not mark it read-only."
 
-    async def run(agent: "Agent", arguments: Json) -> str:
+    async def run(arguments: Json, ctx: ToolContext) -> str:
         if asks:
             what = f"call {listed.name} of the MCP server {server.name}"
             action = ApprovalRequest(
                 f"{what} with {compact_json(arguments)}", reason, what, 'approval_mode = "approve"'
             )
-            await agent.desk.approve(agent, action)
-        agent.desk.reads.outside()
+            await ctx.require_approval(action)
+        ctx.row.workspace.reads.outside()
         result = await connection.call(listed.name, arguments, server.tool_timeout_sec)
         # Masked first, or the cut could leave half a key.
-        text = keep_ends(masked(_text(result), agent.desk.secrets), KEPT_BYTES)
+        text = keep_ends(masked(_text(result), ctx.row.secrets), KEPT_BYTES)
         if result.is_error:
             raise ToolError(text)
         return text

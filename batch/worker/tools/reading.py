@@ -6,11 +6,8 @@ from typing import TYPE_CHECKING
 from batch.core.errors import ToolError
 from batch.core.messages import Json
 from batch.core.text import digest
-from batch.worker.tools.base import Tool, spec, typed
+from batch.worker.tools.base import Tool, spec, typed, ToolContext
 from batch.workspace.tree import Tree
-
-if TYPE_CHECKING:
-    from batch.worker.agent.loop import Agent
 
 _PAGE_LINES = 2000
 _FEWEST_LINES = 50  # A small model asks for one line, and invents the rest.
@@ -19,16 +16,18 @@ _PAGE_SIZE = 60_000
 _LINE = re.compile(r"[^\n]{0,20000}\n|[^\n]{1,20000}")
 
 
-async def read_file(agent: "Agent", arguments: Json) -> str:
-    if (path := arguments["path"]) in agent.kit.role.attachments:
-        name, data = path, Tree("/").read(str(agent.kit.role.attachments[path]))
+async def read_file(arguments: Json, ctx: ToolContext) -> str:
+    if (path := arguments["path"]) in ctx.task.role.attachments:
+        name, data = path, Tree("/").read(str(ctx.task.role.attachments[path]))
+    elif path in ctx.task.attachments:
+        name, data = path, ctx.task.attachments[path]
     else:
-        name, data = await agent.desk.read(path)
+        name, data = await ctx.row.workspace.read(path)
     if data is None:
         raise ToolError(f"There is no file {name}. Find it with search_files.")
     if not data:
         return "[The file is empty.]"
-    lines = _LINE.findall(agent.desk.document(name, data).readable()) or [""]
+    lines = _LINE.findall(ctx.row.workspace.document(name, data).readable()) or [""]
     first = max(int(arguments.get("offset", 1)), 1) - 1
     if first >= len(lines):
         raise ToolError(f"{name} has only {len(lines)} lines.")
@@ -38,17 +37,17 @@ async def read_file(agent: "Agent", arguments: Json) -> str:
             break
         end += 1
     version = (name, digest(data))
-    agent.lines_read.setdefault(version, set()).update(range(first, end))
-    if len(agent.lines_read[version]) == len(lines):
-        agent.read_whole.add(version)
+    ctx.lines_read.setdefault(version, set()).update(range(first, end))
+    if len(ctx.lines_read[version]) == len(lines):
+        ctx.read_whole.add(version)
     page = "".join(lines[first:end])
     if end < len(lines):
         return f"{page}\n[Lines {first + 1}-{end} of {len(lines)}. For more, call read_file with offset={end + 1}.]"
     return page
 
 
-async def search_files(agent: "Agent", arguments: Json) -> str:
-    return await agent.desk.workspace.search(arguments.get("pattern", ""), arguments.get("glob", ""))
+async def search_files(arguments: Json, ctx: ToolContext) -> str:
+    return await ctx.row.workspace.search(arguments.get("pattern", ""), arguments.get("glob", ""))
 
 
 def reading_tools() -> list[Tool]:

@@ -3,15 +3,12 @@
 import re
 from typing import TYPE_CHECKING, Any
 
-from batch.core.errors import ErrorKind, RowFailed, ToolError
+from batch.core.errors import ErrorKind, ToolError
+from batch.core.rows import Completed, Failed, Outcome
 from batch.core.messages import Json, ToolSpec
-from batch.core.text import compact_json, one_line
+from batch.core.text import check_depth, compact_json, one_line
 from batch.job.schema import Schema
-from batch.llm.replies import check_depth
-from batch.worker.tools.base import Finished, Tool, object_of, spec, typed
-
-if TYPE_CHECKING:
-    from batch.worker.agent.loop import Agent
+from batch.worker.tools.base import Tool, object_of, spec, typed, ToolContext
 
 REPORT = "report_agent_job_result"
 FAILURE = "report_agent_job_failure"
@@ -32,7 +29,7 @@ def report_spec(schema: Json) -> ToolSpec:
 
 
 def report_tools(schema: Schema) -> list[Tool]:
-    async def report(agent: "Agent", arguments: Json) -> str:
+    async def report(arguments: Json, ctx: ToolContext) -> Outcome:
         if arguments.get("result") is None:
             raise Rejected('put the result object in the argument "result"')
         try:
@@ -44,11 +41,11 @@ def report_tools(schema: Schema) -> list[Tool]:
             raise Rejected(f"the result is over the limit of {LARGEST_RESULT // 2**20} MB")
         if problems := schema.problems(result):
             raise Rejected("; ".join(problems))
-        raise Finished(text, stop=arguments.get("stop") is True)
+        return Completed(text, stop_job=arguments.get("stop") is True)
 
-    async def give_up(agent: "Agent", arguments: Json) -> str:
+    async def give_up(arguments: Json, ctx: ToolContext) -> Outcome:
         reason = one_line(str(arguments.get("reason") or "no reason given"), 2000)
-        raise RowFailed(ErrorKind.WORKER_FAILED, f"worker could not do the task: {reason}")
+        return Failed(ErrorKind.WORKER_FAILED, f"worker could not do the task: {reason}")
 
     failure = spec(FAILURE, "Say that the task cannot be done, and why.", {"reason": typed("string")})
     return [Tool(report_spec(schema.document), report, ends=True), Tool(failure, give_up, ends=True)]

@@ -5,55 +5,49 @@ from typing import TYPE_CHECKING
 from batch.core.errors import ToolError
 from batch.core.messages import Json
 from batch.core.text import count, digest
-from batch.job.own_scripts import is_among
 from batch.llm.endpoint import MASK
-from batch.worker.tools.base import Tool, object_of, spec, typed
+from batch.worker.tools.base import Tool, object_of, spec, typed, ToolContext
 from batch.workspace.edits.document import EditLog
 
-if TYPE_CHECKING:
-    from batch.worker.agent.loop import Agent
 
-
-async def edit_file(agent: "Agent", arguments: Json) -> str:
-    desk = agent.desk
-    name, data = await desk.read(arguments["path"])
+async def edit_file(arguments: Json, ctx: ToolContext) -> str:
+    workspace = ctx.row.workspace
+    name, data = await workspace.read(arguments["path"])
     if data is None:
         raise ToolError(f"There is no file {name}. Create it with write_file.")
-    document, touched = desk.document(name, data), []
+    document, touched = workspace.document(name, data), []
     for number, edit in enumerate(arguments["edits"], 1):
         try:
             document, lines = document.replace(edit["old"], edit["new"])
         except ToolError as error:
             raise ToolError(f"Nothing was changed. Edit {number}: {error}") from None
         touched.append(lines)
-    await _write(agent, name, data, document.data)
+    await _write(ctx, name, data, document.data)
     start, end = digest(data), digest(document.data)
-    log = desk.edit_logs.get(name)
+    log = workspace.edit_logs.get(name)
     if log is None or log.end != start:
-        log = desk.edit_logs[name] = EditLog(start, start, document.encoding)
+        log = workspace.edit_logs[name] = EditLog(start, start, document.encoding)
     log.lines += touched
     log.end = end
-    if (name, start) in agent.read_whole:
-        agent.read_whole.add((name, end))
+    if (name, start) in ctx.read_whole:
+        ctx.read_whole.add((name, end))
     return f"Made {count(len(touched), 'edit')} in {name}."
 
 
-async def write_file(agent: "Agent", arguments: Json) -> str:
-    name, data = await agent.desk.read(arguments["path"])
-    if data and (name, digest(data)) not in agent.read_whole:
+async def write_file(arguments: Json, ctx: ToolContext) -> str:
+    name, data = await ctx.row.workspace.read(arguments["path"])
+    if data and (name, digest(data)) not in ctx.read_whole:
         raise ToolError(f"{name} exists, and you have not read all of it as it is now. Read it, or use edit_file.")
-    new = agent.desk.document(name, data or b"").rewritten(arguments["content"]).data
-    await _write(agent, name, data or b"", new)
-    agent.read_whole.add((name, digest(new)))
+    new = ctx.row.workspace.document(name, data or b"").rewritten(arguments["content"]).data
+    await _write(ctx, name, data or b"", new)
+    ctx.read_whole.add((name, digest(new)))
     return f"Wrote {name}."
 
 
-async def _write(agent: "Agent", name: str, old: bytes, new: bytes) -> None:
+async def _write(ctx: ToolContext, name: str, old: bytes, new: bytes) -> None:
     if MASK.encode() in new and MASK.encode() not in old:
         raise ToolError(f"{MASK} stands for a secret, which this would destroy. Use edit_file on other lines.")
-    if is_among(name, agent.desk.fixed):
-        raise ToolError(f"{name} is run by the job's check or setup, and cannot be changed by workers.")
-    await agent.desk.workspace.write(name, new)
+    await ctx.row.workspace.write(name, new)
 
 
 def writing_tools() -> list[Tool]:

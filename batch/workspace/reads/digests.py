@@ -38,7 +38,7 @@ class FileDigests:
         self._stamps: dict[str, Stamp | None] = {}
         self._surroundings: asyncio.Future[dict[str, str]] | None = None
         self._fresh_until = 0.0
-        self._listed: tuple[Stamp | None, set[str]] = None, set()
+        self._listed: tuple[int, set[str]] = 0, set()
 
     def edited(self, name: str, before: str, after: str) -> None:
         self._earlier[name, after] = before
@@ -74,7 +74,7 @@ class FileDigests:
     def files_among(self, cells: Sequence[str]) -> list[str]:
         """Asks the disk only about cells that begin with a name in the root: a wide table has millions."""
         root = self.tree.root
-        if (now := stamp(root, ".")) != self._listed[0]:
+        if (now := os.stat(root).st_ctime_ns) != self._listed[0]:
             self._listed = now, {"", ".", *map(str.lower, os.listdir(root))}
         names = self._listed[1]
         paths = map(str.strip, cells)
@@ -153,6 +153,34 @@ class FileDigests:
             if (content := self._origins.get((name, content), content)) != ABSENT:
                 whole.update(os.fsencode(f"{name}\0{content}"))
         return whole.hexdigest()[:32]
+
+
+class Reads:
+    """What one attempt has learned, by the names that `FileDigests` knows."""
+
+    def __init__(self, digests: FileDigests, *, on_checkout: bool) -> None:
+        self.digests, self.on_checkout = digests, on_checkout  # A checkout's commit stands for all of its files.
+        self.facts: dict[str, str] = {}
+        self._only_named: set[str] = set()
+
+    def cells(self, cells: Sequence[str]) -> None:
+        if not self.on_checkout:
+            self.facts |= {FILE + path: self.digests.of_file(path) for path in self.digests.files_among(cells)}
+            self._only_named = set(self.facts)
+
+    def file(self, path: str, content: str) -> None:
+        """The first sight counts."""
+        if FILE + path not in self.facts or FILE + path in self._only_named:
+            self.facts[FILE + path] = content
+            self._only_named.discard(FILE + path)
+
+    def forget_named_files(self) -> None:
+        """Those that a cell names, and that the row has not read."""
+        while self._only_named:
+            del self.facts[self._only_named.pop()]
+
+    def outside(self) -> None:
+        self.facts[OUTSIDE] = "yes"
 
 
 def of_text(text: str) -> str:

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import distributed
@@ -13,7 +14,6 @@ import distributed
 from batch.core.errors import JobStopped, Refused, RowFailed, WorkspaceLost
 from batch.core.slot import Slot
 from batch.core.text import count, one_line
-from batch.job.job import Job
 from batch.workspace.base import Permissions, Workspace
 from batch.workspace.checkout import Clone
 from batch.workspace.pool import WorkspacePool
@@ -31,9 +31,20 @@ _TICK = 0.05
 _dask: Any = distributed  # Its asynchronous interface has no types.
 
 
+@dataclass(frozen=True)
+class ClusterNeeds:
+    """What a job asks of its nodes."""
+
+    sources: Sequence[str]  # The files that define the job, which commands may read.
+    command_env: Callable[[dict[str, str]], dict[str, str]]  # From a node's own variables.
+    width: int
+    copies: bool
+    prepares: bool
+
+
 class Cluster:
-    def __init__(self, address: str, job: Job, warn: Callable[[str], None], *, private: bool) -> None:
-        self._address, self._job, self._warn, self._private = address, job, warn, private
+    def __init__(self, address: str, needs: ClusterNeeds, warn: Callable[[str], None]) -> None:
+        self._address, self._needs, self._warn = address, needs, warn
         self._links: dict[str, Link] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._alone_since: float | None = None
@@ -43,7 +54,7 @@ class Cluster:
         """Returns when every node that is there now has proved its sandbox, or failed to."""
         await self._connect(stack)
         tree = pool.tree
-        sources = {tree.relative(str(path)) for path in self._job.sources}
+        sources = {tree.relative(path) for path in self._needs.sources}
         keys = filter(None, map(tree.relative, key_files(self._client.security)))
         self._source = Upload(pool, {*tree.own, *(tree.unlisted - sources), *keys})
         try:
@@ -138,7 +149,7 @@ class Cluster:
 
     async def _serve(self, link: Link) -> None:
         try:
-            await link.join(self._job.command_env, self._private)
+            await link.join(self._needs.command_env, self._needs.copies)
             self._alone_since = None
         except WorkspaceLost:
             pass
@@ -149,15 +160,15 @@ class Cluster:
             self._warn(f"The node {link.address} is not used{' any more' if link.sandbox else ''}: {reason}")
 
     async def _notes(self) -> list[str]:
-        notes, most = [], self._job.options.max_concurrency
+        notes, most = [], self._needs.width
         if most < (slots := sum(link.size for link in self._ready())):
             notes.append(f"The nodes have {slots} slots, and {count(most, 'row')} can work at once. Raise -j.")
         shared = (await asyncio.to_thread(lambda: self._source.pool.survey)).shared
         packages = [name for name in shared if name.rpartition("/")[2] not in PROTECTED]
-        if packages and not self._job.options.prepare:
+        if packages and not self._needs.prepares:
             names = ", ".join(sorted(packages)[:5])
             notes.append(f"Nodes do not get {names}: commands use what is installed there, or what --prepare installs.")
-        if outside := [path for path in self._job.options.reveal if not path.is_relative_to(self._job.workspace)]:
+        if outside := [path for path in self._source.pool.sight.revealed if not self._source.pool.tree.relative(path)]:
             notes.append(f"Nodes do not get {outside[0]}, which is outside the workspace: only read_file opens it.")
         return notes
 

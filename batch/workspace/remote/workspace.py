@@ -8,7 +8,6 @@ from typing import Any
 from batch.core.changes import Change
 from batch.core.errors import ToolError
 from batch.core.slot import Deadline
-from batch.run.cluster_limits import differs_from_here
 from batch.sandbox.policy import Command, CommandResult
 from batch.workspace.base import Permissions, Purpose
 from batch.workspace.checkout import Clone
@@ -76,7 +75,7 @@ class RemoteWorkspace:
 
     async def run(self, command: Command, purpose: Purpose, env: Mapping[str, str]) -> CommandResult:
         if purpose is Purpose.APPROVED:
-            if differs_from_here(self._permissions):
+            if self._permissions.has_own_work:
                 raise ToolError(
                     "This row's files are on a node of a cluster, where nothing runs outside the sandbox. "
                     "If the command can work inside it, run it as sh -c '...' with the default permissions."
@@ -88,7 +87,7 @@ class RemoteWorkspace:
             await self._link.slots.acquire()
         try:
             await self._catch_up()
-            self._follows &= not differs_from_here(self._permissions)
+            self._follows &= not self._permissions.has_own_work
             ran: CommandResult = await self._use("run", command, purpose, dict(env))
         finally:
             self._link.slots.release()
