@@ -31,7 +31,7 @@ class ToolCall:
     text: str  # The arguments as they came.
     arguments: Json | None  # None if they cannot be used; `problem` says why.
     problem: str
-    raw: Json
+    position: int  # Among the raw reply's calls.
 
 
 @dataclass(slots=True)
@@ -52,6 +52,7 @@ class Reply:
     cut_off: bool = False
     usage: Usage | None = None
     service_tier: str | None = None
+    wire: str = ""
     encoded: Encoded = None
 
 

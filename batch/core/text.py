@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from batch.core.errors import Refused
 
@@ -80,3 +81,35 @@ def dollars(cost: float | None) -> str:
     if cost is None:
         return "cost unknown"
     return f"${cost:,.2f}" if cost >= 0.1 or cost == 0 else f"${cost:.4f}" if cost >= 0.0001 else "<$0.0001"
+
+
+MASK = "[key hidden]"
+DEEPEST = 100
+
+
+def masked(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    return text
+
+
+def decode(text: str, deepest: int = DEEPEST) -> Any:
+    """JSON that a model wrote. ValueError unless every later step can hold it: validator, journal, table and server."""
+    try:
+        value = json.loads(text)
+        check_depth(value, deepest)
+        compact_json(value).encode()  # Refuses NaN and infinity.
+    except RecursionError:
+        raise ValueError(f"it is nested more than {DEEPEST} deep") from None
+    except UnicodeEncodeError:
+        raise ValueError("it holds half of a surrogate pair, which is not text") from None
+    return value
+
+
+def check_depth(value: Any, deepest: int = DEEPEST) -> None:
+    level = [value]
+    for _ in range(deepest + 1):
+        if not (containers := [each for each in level if isinstance(each, dict | list)]):
+            return
+        level = [child for each in containers for child in (each.values() if isinstance(each, dict) else each)]
+    raise ValueError(f"it is nested more than {DEEPEST} deep")

@@ -10,9 +10,8 @@ import jsonschema_rs
 
 from batch.config.options import Options
 from batch.core.errors import Refused
-from batch.core.text import one_line, read_text
+from batch.core.text import decode, one_line, read_text
 from batch.job.fields import schema_of_fields
-from batch.llm.replies import decode
 
 
 class Schema:

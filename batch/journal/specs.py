@@ -7,8 +7,8 @@ from batch.core.text import ascii_json, digest
 from batch.job.spec import TaskSpec
 from batch.journal import format1
 from batch.journal.journal import Journal
+from batch.llm.cost import Prices
 from batch.llm.endpoint import Endpoint
-from batch.llm.prices import Prices
 
 Json = dict[str, Any]
 TASK = ("instruction", "schema", "check")  # The settings that say what an edit is for.

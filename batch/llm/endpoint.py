@@ -3,14 +3,14 @@
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Literal
 from urllib.parse import urlsplit
 
 from batch.core.errors import Refused
+from batch.core.text import MASK as MASK
+from batch.core.text import masked as masked
 from batch.llm.local import is_local
 
 OPENAI_URL = "https://api.openai.com/v1"
-MASK = "[key hidden]"
 _OPENAI_HOST = ".api.openai.com"
 _OFFICIAL_HOSTS = (_OPENAI_HOST, ".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 # Other vendors start their keys with a bare "sk-" too. OpenAI's older ones hold its name in base64.
@@ -18,13 +18,11 @@ _OPENAI_KEY = re.compile(r"sk-(proj-|svcacct-|admin-|None-|.*T3BlbkFJ)")
 # Servers that need no key are given words such as "ollama", which also occur in honest text.
 _SHORTEST_REAL_KEY = 12
 
-WireName = Literal["responses", "chat"]
-
 
 @dataclass(frozen=True)
 class Endpoint:
     url: str  # For an embedded model, its name until it is served.
-    wire: WireName
+    wire: str  # Its name in `wires.WIRES`.
     key: str = field(default="", repr=False)
     key_name: str = "OPENAI_API_KEY"
     needs_key: bool | None = None  # Unless a provider says, the official servers do.
@@ -71,6 +69,10 @@ class Endpoint:
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
+    def without_secrets(self, error: str) -> str:
+        """In an error, unlike in a result, even a short key can be masked without harm."""
+        return masked(error, [each for each in (self.key, *self.private) if len(each) > 3])
+
     def require_key(self) -> None:
         if not self.key and (self.is_official if self.needs_key is None else self.needs_key):
             raise Refused(
@@ -81,7 +83,7 @@ class Endpoint:
             raise Refused(f"{self.key_name} holds a character that no key has. Copy the key again.")
 
 
-def choose_endpoint(model: str, base_url: str | None, wire: WireName | None) -> Endpoint:
+def choose_endpoint(model: str, base_url: str | None, wire: str | None) -> Endpoint:
     if is_local(model):
         if base_url:
             raise Refused(
@@ -101,12 +103,6 @@ def same_server(one: str, other: str) -> bool:
         return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
     return _is_http(one.strip()) and _is_http(other.strip()) and origin(one) == origin(other)
-
-
-def masked(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, MASK)
-    return text
 
 
 def _is_http(url: str) -> bool:

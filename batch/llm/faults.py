@@ -1,13 +1,7 @@
 """The one classification of what a server can do wrong."""
 
 import re
-import time
-from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from enum import Enum, auto
-from typing import Any
-
-from batch.core.text import one_line
 
 
 class Remedy(Enum):
@@ -45,21 +39,13 @@ _STATUS_OF_CODE = (
     (re.compile(r"not_found"), 404),
     (re.compile(r"invalid|policy|content_filter|context"), 400),
 )
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 
 
-def classify(status: int, body: Any) -> Fault:
-    """`body` is parsed JSON where it could be parsed, else text."""
-    error = _error_object(body)
-    codes = " ".join(str(error.get(key) or "") for key in ("type", "code", "status")).lower()
-    text = one_line(str(error.get("message") or error.get("detail") or body or "(empty reply)"), 1000)
-    if isinstance(more := error.get("metadata"), dict) and more.get("raw"):  # OpenRouter, quoting its provider.
-        text += f": {one_line(str(more['raw']), 1000)}"
-    if error.get("param"):
-        text += f" (parameter {error['param']})"
+def classify(status: int, codes: str, text: str) -> Fault:
+    """`codes` are the error's names for machines, in lower case, and `text` is what it says to people."""
     message = f"HTTP {status}: {text}"
     status = _meant(status, codes, text)
-    return Fault(_action(status, codes, text), message, status)
+    return Fault(_remedy(status, codes, text), message, status)
 
 
 def _meant(status: int, codes: str, text: str) -> int:
@@ -74,7 +60,7 @@ def _meant(status: int, codes: str, text: str) -> int:
     return next((s for code, s in _ABOUT_THE_JOB if code.search(codes)), status)
 
 
-def _action(status: int, codes: str, text: str) -> Remedy:
+def _remedy(status: int, codes: str, text: str) -> Remedy:
     if status == 429:
         return Remedy.FAIL_ROW if _TOO_LARGE.search(text) else Remedy.WAIT
     if status in (401, 402, 403, 404, 405, 407) or status < 400:
@@ -82,31 +68,3 @@ def _action(status: int, codes: str, text: str) -> Remedy:
     if _OVERFLOW.search(f"{codes} {text}"):
         return Remedy.SHORTEN
     return Remedy.RETRY if status in (408, 409) or status >= 500 else Remedy.FAIL_ROW
-
-
-def _error_object(body: Any) -> Mapping[str, Any]:
-    if isinstance(body, list) and body:
-        return _error_object(body[0])
-    if isinstance(body, dict):
-        inner = body.get("error")
-        if isinstance(inner, str):
-            return {"message": inner, **body}
-        return _error_object(inner) if inner else body
-    return {}
-
-
-def duration(text: str | None) -> float | None:
-    """Seconds in `12ms`, `1m20.5s` or `3`."""
-    if not text or not re.fullmatch(r"(?:\d+(?:\.\d+)?(?:ms|[smhd]))+|\d+(?:\.\d+)?", text):
-        return None
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(ms|[smhd]|)", text))
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    if (milliseconds := duration(headers.get("retry-after-ms"))) is not None:
-        return milliseconds / 1000
-    told = headers.get("retry-after", "")
-    try:
-        return duration(told) or max(0.0, parsedate_to_datetime(told).timestamp() - time.time())
-    except ValueError:
-        return None

@@ -1,4 +1,4 @@
-"""One POST through the OpenAI SDK."""
+"""One POST through the OpenAI SDK, to the path and with the auth headers that a wire gives."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -16,11 +16,17 @@ from batch.llm.faults import Fault, Remedy
 
 
 class _Sdk(openai.AsyncOpenAI):
-    """Working out the same URL and headers for every request would cost more than all else that a row needs."""
-
+    wire_auth: dict[str, str]
     _built: httpx2.Request | None = None
 
+    def _auth_headers(self, *_: Any, **__: Any) -> dict[str, str]:
+        return self.wire_auth
+
+    def _validate_headers(self, *_: Any, **__: Any) -> None:
+        """The SDK would insist on OpenAI's way to send a key."""
+
     def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
+        """Working out the same URL and headers for every request would cost more than all else that a row needs."""
         if self._built is None:
             self._built = super()._build_request(options, **more)
             del self._built.headers["content-length"]
@@ -81,17 +87,18 @@ def _cause(error: PyreqwestError) -> str:
 class Http:
     """Serves one URL."""
 
-    def __init__(self, endpoint: Endpoint, path: str) -> None:
+    def __init__(self, endpoint: Endpoint, path: str, auth_headers: dict[str, str]) -> None:
         self._path = path
         self._sdk = _Sdk(
             base_url=endpoint.url,
-            api_key=endpoint.key or "none",
+            api_key="unused",
             max_retries=0,
             # The SDK's own headers are replaced only by names in its spelling.
             default_headers={name.title(): value for name, value in endpoint.headers},
             default_query=dict(endpoint.query),
             http_client=_Connections(),
         )
+        self._sdk.wire_auth = auth_headers
 
     async def post(self, body: bytes) -> tuple[int, Mapping[str, str], bytes]:
         try:

@@ -4,14 +4,16 @@ import asyncio
 import heapq
 import itertools
 import math
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 
 from batch.core.slot import Slot
-from batch.llm.faults import duration
 
-_UNITS = ("requests", "tokens")
+REQUESTS, TOKENS = 0, 1
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 # A busy server refuses a few requests at any rate. Only refusals beyond this share, and a few to spare, slow the job.
 _STRAY_SHARE, _MOST_SLACK = 0.06, 6.0
 _MOMENT, _LONGEST_HOLD = 0.05, 10
@@ -27,6 +29,16 @@ class Ticket:
     at: float
     tokens: int
     sent: tuple[int, int]  # Requests and tokens let through so far, this one included.
+
+
+@dataclass(slots=True)
+class Limit:
+    """One of the server's limits, as a response states it."""
+
+    unit: int  # REQUESTS or TOKENS.
+    size: float
+    left: float
+    until_full: float | None  # Seconds.
 
 
 @dataclass(slots=True)
@@ -112,7 +124,7 @@ class Pacer:
     ) -> None:
         self._now = now
         self._learned = Learned(now())
-        # Keyed by where the limit came from, and the index of its unit.
+        # Keyed by where the limit came from, and its unit.
         self._buckets = {
             ("user", unit): Bucket(ceiling / 60, ceiling / 6000, ceiling / 6000, now())
             for unit, ceiling in enumerate((requests_per_minute, tokens_per_minute))
@@ -141,7 +153,7 @@ class Pacer:
 
     def used(self, ticket: Ticket, tokens: int) -> None:
         """Replace the estimate that a request was admitted on with what it really took."""
-        if ceiling := self._buckets.get(("user", 1)):
+        if ceiling := self._buckets.get(("user", TOKENS)):
             ceiling.level -= tokens - ticket.tokens
 
     async def refused(self, ticket: Ticket, told: float | None, slot: Slot) -> None:
@@ -151,20 +163,16 @@ class Pacer:
         with slot.deadline.paused():
             await asyncio.sleep(told or _MOMENT)
 
-    def heard(self, ticket: Ticket, headers: Mapping[str, str]) -> None:
+    def heard(self, ticket: Ticket, limits: Iterable[Limit]) -> None:
         """Mirror the server's buckets: as they stood for this request, less what has been sent since."""
         if ticket.sent[0] < self._newest_heard:
             return
         self._newest_heard = ticket.sent[0]
-        for unit, name in enumerate(_UNITS):
-            left = duration(headers.get(f"x-ratelimit-remaining-{name}"))
-            limit = left is not None and duration(headers.get(f"x-ratelimit-limit-{name}"))
-            if left is not None and limit:
-                until_full = duration(headers.get(f"x-ratelimit-reset-{name}"))
-                rate = max((limit - left) / until_full if until_full else 0, limit / 60)
-                since = self._sent[unit] - ticket.sent[unit]
-                # Dated a moment late, because some requests reach the server faster than others.
-                self._buckets["server", unit] = Bucket(rate, limit, left - since, ticket.at + _MOMENT)
+        for limit in limits:
+            rate = max((limit.size - limit.left) / limit.until_full if limit.until_full else 0, limit.size / 60)
+            since = self._sent[limit.unit] - ticket.sent[limit.unit]
+            # Dated a moment late, because some requests reach the server faster than others.
+            self._buckets["server", limit.unit] = Bucket(rate, limit.size, limit.left - since, ticket.at + _MOMENT)
         if self._queue:
             self._release()
 
@@ -194,3 +202,20 @@ class Pacer:
                     return
                 turn.set_result(self._take(tokens))
             heapq.heappop(self._queue)
+
+
+def duration(text: str | None) -> float | None:
+    """Seconds in `12ms`, `1m20.5s` or `3`."""
+    if not text or not re.fullmatch(r"(?:\d+(?:\.\d+)?(?:ms|[smhd]))+|\d+(?:\.\d+)?", text):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(ms|[smhd]|)", text))
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    if (milliseconds := duration(headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
+    told = headers.get("retry-after", "")
+    try:
+        return duration(told) or max(0.0, parsedate_to_datetime(told).timestamp() - time.time())
+    except ValueError:
+        return None

@@ -15,17 +15,15 @@ from batch.core.slot import Slot, Slots
 from batch.core.text import count, dollars
 from batch.job.job import Job, resolve
 from batch.job.spec import TaskSpec
-from batch.llm.budget import Budget
+from batch.llm.cost import Budget
 from batch.llm.endpoint import Endpoint
 from batch.llm.local import is_local
-from batch.llm.model import Model
-from batch.llm.outage import RetryPolicy
-from batch.llm.replies import give_unique_ids
+from batch.llm.model import Model, RetryPolicy
 from batch.run.plan import prices_of
 from batch.run.tally import Progress
 from batch.run.workers import Crew
 from batch.sandbox.environment import sandbox_env
-from batch.worker.agent.loop import why_idle
+from batch.worker.agent.loop import give_unique_ids, why_idle
 from batch.workspace.pool import WorkspacePool
 from batch.workspace.tree import Tree
 

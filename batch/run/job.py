@@ -18,8 +18,8 @@ from batch.journal.attempts import Recorder
 from batch.journal.gate import gated_rows
 from batch.journal.journal import Journal, hold_journal, journal_path, scratch_journal
 from batch.journal.summary import Summary, summarize
-from batch.llm.budget import Budget
-from batch.llm.outage import RetryPolicy
+from batch.llm.cost import Budget
+from batch.llm.model import RetryPolicy
 from batch.run.approvals import with_approval_policy
 from batch.run.outputs import export, write_patches
 from batch.run.plan import Plan, make_plan

@@ -18,7 +18,7 @@ from batch.job.template import Template
 from batch.journal.gate import any_of, check_gate
 from batch.journal.journal import Journal
 from batch.journal.specs import register, wording_id
-from batch.llm.prices import Prices
+from batch.llm.cost import Prices
 from batch.run.choosing import AutoBrief
 from batch.run.load import load, open_input
 from batch.run.outputs import check_export, check_output, own_files, summary_path

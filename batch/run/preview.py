@@ -7,7 +7,7 @@ import orjson
 from batch.core.messages import Usage, UserMessage
 from batch.core.text import count, dollars, keep_ends
 from batch.journal.journal import Journal
-from batch.llm.request import Encoder
+from batch.llm.wires import encoder_for
 from batch.run.plan import Plan, prices_of
 from batch.run.scheduler import waiting_rows
 
@@ -19,7 +19,7 @@ def preview(journal: Journal, plan: Plan) -> str:
     rows = list(islice(waiting_rows(journal), _SAMPLED))
     if not rows:
         return "Nothing would run."
-    setups = {key: (Encoder(b.prefix, b.role.endpoint), prices_of(b)) for key, b in plan.specs.items()}
+    setups = {key: (encoder_for(b.prefix, b.role.endpoint), prices_of(b)) for key, b in plan.specs.items()}
     first = plan.specs[rows[0].spec]
     parts = [f"--- system ---\n{first.prefix.system}\nTools: {', '.join(first.tools)}"]
     tokens, costs = 0, []

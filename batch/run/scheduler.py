@@ -9,7 +9,7 @@ from batch.core.stop import Stop, StopSignal
 from batch.journal.attempts import Row
 from batch.journal.journal import Journal
 from batch.journal.results import batches
-from batch.llm.budget import Budget, BudgetSpent
+from batch.llm.cost import Budget, BudgetSpent
 from batch.run.control import obey
 from batch.run.row import RowRunner
 from batch.run.tally import Progress

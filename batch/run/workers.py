@@ -9,12 +9,10 @@ from batch.core.slot import Slot
 from batch.job.job import Role
 from batch.job.spec import TaskSpec
 from batch.llm import local
-from batch.llm.budget import Budget
+from batch.llm.cost import Budget
 from batch.llm.endpoint import Endpoint
-from batch.llm.model import Model
-from batch.llm.outage import RetryPolicy
+from batch.llm.model import Backlog, RetryPolicy, ServedModel, Server
 from batch.llm.pacing import Pacer
-from batch.llm.server import Backlog, Server
 from batch.run.cluster_limits import check_cluster, runs_commands
 from batch.run.plan import Plan, prices_of
 from batch.sandbox.environment import sandbox_env
@@ -92,7 +90,7 @@ class Crew:
             tools = outfit.tools | {tool.spec.name: tool for tool in await self._mcp_tools(outfit)}
             prefix = replace(outfit.prefix, tools=[tool.spec for tool in tools.values()])
             lanes = min(outfit.role.options.max_concurrency, _MOST_CACHE_KEYS)
-            model = Model(self._server(outfit.role), prefix, prices_of(outfit), lanes)
+            model = ServedModel(self._server(outfit.role), prefix, prices_of(outfit), lanes)
             self._kits.setdefault(outfit, Kit(outfit.role, model, tools, lambda name: self.kit(outfit.child(name))))
         return self._kits[outfit]
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from batch.core.errors import Refused
 from batch.core.messages import Usage
+from batch.llm.cost import Prices
 from batch.llm.endpoint import OPENAI_URL, Endpoint
-from batch.llm.prices import Prices
 from tests.support.scripted import Turn, call, echo
 
 OPENAI = Endpoint(OPENAI_URL, "responses")  # Only looked up in the price table.

@@ -8,8 +8,8 @@ import pytest
 
 from batch.core.errors import JobStopped
 from batch.core.slot import Slot, Slots
-from batch.llm.faults import duration, retry_after
-from batch.llm.pacing import Pacer
+from batch.llm.pacing import Pacer, duration, retry_after
+from batch.llm.wires import WIRES
 from tests.support.limiters import LIMITERS, TELLS, TokenBucket
 from tests.support.scripted import Turn, call, echo, error, steps
 
@@ -48,7 +48,7 @@ def simulate(ask, rows=600, slots=64, reply=0.2, tokens=(100, 100), turns=1, cei
             if allowed:
                 served.append((now(), slot.rank))
             await asyncio.sleep(reply if allowed else chance.uniform(0.002, 0.01))
-            pacer.heard(ticket, headers)
+            pacer.heard(ticket, WIRES["chat"].limits(headers))
             if allowed:
                 return pacer.used(ticket, tokens[1])
             await pacer.refused(ticket, retry_after(headers), slot)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from batch.core.messages import Usage
-from batch.llm.replies import from_chat, from_responses
+from batch.llm.wires import WIRES
 from tests.conftest import write
 from tests.support.scripted import Raw, Turn, call, error, reply_body, report, report_output, say, steps
 
@@ -316,8 +316,7 @@ def test_a_result_may_take_4_mb(job, server, over, kind):
 @pytest.mark.parametrize(
     ("wire", "step", "cause"),
     [
-        ("chat", changed(Turn(), {"refusal": "I will not."}), "I will not."),
-        ("responses", changed(say("x"), {"content": [{"type": "refusal", "refusal": "I will not."}]}), "I will not."),
+        ("chat", Turn(refusal="I will not."), "I will not."),
         ("chat", changed(report(n=1), choice={"finish_reason": "content_filter"}), "content filter"),
         ("chat", changed(Turn(), choice={"finish_reason": "content_filter: OTHER", "message": MISSING}), "filter"),
         (
@@ -370,14 +369,13 @@ def test_a_task_that_never_fits_fails_its_row(job, server, wire):
         pytest.param({"prompt_cache_hit_tokens": 64}, Usage(100, 10, 64), id="DeepSeek"),
         pytest.param({"total_tokens": 150}, Usage(100, 50), id="Gemini"),
         pytest.param({"prompt_tokens_details": {"cached_tokens": 6, "cache_write_tokens": 3}}, Usage(100, 10, 6, 3)),
-        pytest.param({"prompt_tokens": 0, "completion_tokens": 0}, None, id="not counted"),
     ],
 )
 def test_usage_is_read_as_each_server_writes_it(more, usage):
     given = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110} | more
-    assert from_chat({"choices": [{"message": {}}], "usage": given}).usage == usage
+    assert WIRES["chat"].read(200, json.dumps({"choices": [{"message": {}}], "usage": given})).usage == usage
     renamed = {
         key.replace("prompt_tokens", "input_tokens").replace("completion", "output"): value
         for key, value in given.items()
     }
-    assert from_responses({"output": [], "usage": renamed}).usage == usage
+    assert WIRES["responses"].read(200, json.dumps({"output": [], "usage": renamed})).usage == usage

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from batch.core.messages import UserMessage
 from batch.job.fields import schema_of_fields
 from batch.llm.endpoint import OPENAI_URL, Endpoint
-from batch.llm.request import Encoder, Prefix
+from batch.llm.http import Http
+from batch.llm.wires import Prefix, encoder_for
 from batch.worker.tools.report import REPORT, report_spec
 from tests.conftest import write
 from tests.support.scripted import Request, _check, call, error, report, steps
@@ -27,7 +28,7 @@ def closed(**properties):
 
 def encoded(wire, url=OPENAI_URL, model="gpt-6.2-sol", schema=None, task="Row 1", rules=RULES, lane=0):
     prefix = Prefix(model, None, None, "System.", [report_spec(schema or closed(a=TEXT))], len(rules), True)
-    data = Encoder(prefix, Endpoint(url, wire)).encode([UserMessage(rules + task, len(rules))], lane)
+    data = encoder_for(prefix, Endpoint(url, wire)).encode([UserMessage(rules + task, len(rules))], lane)
     _check(request := Request(wire, data, {}))
     return request
 
@@ -225,3 +226,16 @@ def test_a_row_in_progress_drops_what_another_row_found_to_be_rejected(job, serv
     job.input(3)
     job.run(instruction=RULES + "{n}", wire_api="responses", max_concurrency=2)
     assert job.column("status") == ["completed"] * 3
+
+
+def test_only_the_auth_headers_of_the_wire_are_sent(server):
+    server.script = lambda request: report()
+
+    async def post():
+        http = Http(Endpoint(server.url, "chat", "a-key"), "/chat/completions", {"x-api-key": "a-key"})
+        await http.post(json.dumps(encoded("chat").body).encode())
+        await http.close()
+
+    asyncio.run(post())
+    (request,) = server.requests
+    assert request.headers["x-api-key"] == "a-key" and "authorization" not in request.headers

@@ -30,6 +30,7 @@ class Turn:
     cut_off: bool = False
     usage: tuple | None = (100, 10, 0)  # Input, output and cached tokens.
     headers: dict = field(default_factory=dict)
+    refusal: str = ""
 
     def __add__(self, other):
         return Turn(self.calls + other.calls, self.text + other.text)
@@ -160,7 +161,7 @@ def reply_body(turn, request):
     body = {"id": f"reply_{next(_ids)}", "model": request.body["model"]}
     body["service_tier"] = request.body.get("service_tier", "default")
     if request.wire == "chat":
-        message = {"role": "assistant", "content": turn.text or None, "refusal": None}
+        message = {"role": "assistant", "content": turn.text or None, "refusal": turn.refusal or None}
         if calls:
             message["tool_calls"] = [{"id": key, "type": "function", "function": function} for key, function in calls]
         finish = "length" if turn.cut_off else "tool_calls" if calls else "stop"
@@ -169,12 +170,15 @@ def reply_body(turn, request):
         names = ("prompt_tokens", "completion_tokens")
     else:
         content = [{"type": "output_text", "text": turn.text, "annotations": []}]
+        content = [{"type": "refusal", "refusal": turn.refusal}] if turn.refusal else content
         message = {"type": "message", "id": f"msg_{next(_ids)}", "role": "assistant", "content": content}
         items = [{"type": "function_call", "id": f"fc_{key}", "call_id": key, **function} for key, function in calls]
         body |= {"object": "response", "created_at": 0, "error": None}
         body["status"] = "incomplete" if turn.cut_off else "completed"
         body["incomplete_details"] = {"reason": "max_output_tokens"} if turn.cut_off else None
-        body["output"] = [item | {"status": "completed"} for item in ([message] if turn.text else []) + items]
+        body["output"] = [
+            item | {"status": "completed"} for item in ([message] if turn.text or turn.refusal else []) + items
+        ]
         names = ("input_tokens", "output_tokens")
     if turn.usage:
         tokens_in, tokens_out, cached = turn.usage

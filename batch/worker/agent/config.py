@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from batch.job.job import Job, Role
 from batch.job.narrow import chosen_role
-from batch.llm.request import Prefix
+from batch.llm.wires import Prefix
 from batch.worker.agent.prompt import system_prompt
 from batch.worker.tools.base import Tool
 from batch.worker.tools.commands import command_tool

@@ -1,6 +1,7 @@
 """The agent loop: ask the model, run its calls, and go on until it has finished."""
 
 import re
+import uuid
 from collections.abc import Awaitable, Callable
 from copy import copy
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from batch.core.text import one_line
 from batch.job.job import Role
 from batch.llm.endpoint import masked
 from batch.llm.model import ContextFull, Model
-from batch.llm.replies import give_unique_ids
 from batch.worker.agent.history import shorten
 from batch.worker.contract import USER, Member
 from batch.worker.tools.base import Desk, Finished, Tool
@@ -190,6 +190,13 @@ class Agent(Member):
 
     def _doing(self, text: str) -> None:
         self.desk.transcript.step(f"{self.path}: {text}" if self.path else text)
+
+
+def give_unique_ids(calls: list[ToolCall], used: set[str]) -> None:
+    for call in calls:
+        if not call.id or call.id in used:
+            call.id = uuid.uuid4().hex[:9]  # Mistral's templates take nine letters and digits, and nothing else.
+        used.add(call.id)
 
 
 def why_idle(reply: Reply) -> str:

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from batch.core.errors import ErrorKind, RowFailed, ToolError
 from batch.core.messages import Json, ToolSpec
-from batch.core.text import compact_json, one_line
+from batch.core.text import check_depth, compact_json, one_line
 from batch.job.schema import Schema
-from batch.llm.replies import check_depth
 from batch.worker.tools.base import Finished, Tool, object_of, spec, typed
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Whether a tool's parameters can be sent as a strict schema, which the server then enforces as it generates."""
+"""Whether a tool's parameters can be sent as one of OpenAI's strict schemas, enforced as the model generates."""
 
 import re
 from collections.abc import Iterator
