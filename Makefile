@@ -15,6 +15,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
 
 # About 25 minutes. CASES='throughput start_up' runs some of them.
 bench: $(READY) .venv-peers/.ready

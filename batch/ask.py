@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
@@ -17,7 +17,6 @@ from batch.core.stop import StopSignal
 from batch.core.text import ascii_json, compact_json, keep_ends
 from batch.job.delegated import TOOL, arguments_schema, delegated_job
 from batch.job.job import Job, resolve
-from batch.job.spec import TaskSpec
 from batch.journal.journal import open_journal
 from batch.journal.summary import Summary
 from batch.run.plan import Parent

@@ -43,10 +43,10 @@ def run(
     """
     import uvloop
 
+    from batch.api import run_here
     from batch.cli.signals import stop_on_signals
     from batch.core.stop import StopSignal
     from batch.job.job import resolve
-    from batch.api import run_here
     from batch.views.console import Console
 
     stop_on_signals(stop_signal := StopSignal())

@@ -127,7 +127,8 @@ def restored(kind: Any, body: Json) -> Message:
             ToolCall(call_id, name, text, None if problem else json.loads(text), problem, position)
             for (name, text), (call_id, position, problem) in pairs
         ]
-        return Reply(**body | {"calls": calls, "usage": body["usage"] and Usage(*body["usage"])})
+        usage = body.pop("usage")
+        return Reply(calls=calls, usage=usage and Usage(*usage), **body)
     return Shortening() if kind == "shortening" else Note(body["text"], kind)
 
 

@@ -23,8 +23,8 @@ from batch.config.source import last, setting
 from batch.core.errors import Refused, suggest
 from batch.core.text import read_text
 from batch.job.schema import Schema, result_schema
-from batch.llm.endpoint import Endpoint
 from batch.llm.cost import Prices
+from batch.llm.endpoint import Endpoint
 from batch.workspace.secrets.sight import is_denied
 
 

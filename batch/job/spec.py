@@ -12,10 +12,10 @@ from batch.core.messages import Json
 from batch.core.text import compact_json, digest_of_json
 from batch.job.command import CommandTemplate
 from batch.job.job import Job, Role
+from batch.job.narrow import chosen_role
 from batch.job.own_scripts import own_files_of, scripts_on_path, unless_named
 from batch.job.template import Template
 from batch.sandbox.policy import Command, OwnFile
-from batch.job.narrow import chosen_role
 from batch.workspace.base import Permissions
 
 
@@ -101,7 +101,9 @@ class TaskSpec:
             "role": [definition.name, definition.users_text("instructions"), choices and digest_of_json(choices)],
             "AGENTS.md or skills": digest_of_json(astuple(self.role.guidance)),
             "model": options.model,
-            "server": {spec.role.options.model: _server(spec.role.endpoint.url) for spec in (self, *self.choices.values())},
+            "server": {
+                spec.role.options.model: _server(spec.role.endpoint.url) for spec in (self, *self.choices.values())
+            },
             "effort": options.model_reasoning_effort,
             "tools": [options.tools, self.depth < job.max_depth],
             "MCP servers": digest_of_json(servers),

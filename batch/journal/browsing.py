@@ -44,7 +44,9 @@ class Browsing:
 
     def run_spans(self) -> Iterator[tuple[int, float, float, int]]:
         """For each run that ended a row: when the first began, when the last ended, and how many there are."""
-        return self._db.execute(f"SELECT run, min(started_at), max(ended_at), count(*) {_DONE} GROUP BY run ORDER BY run")
+        return self._db.execute(
+            f"SELECT run, min(started_at), max(ended_at), count(*) {_DONE} GROUP BY run ORDER BY run"
+        )
 
     def row_spans(self) -> Iterator[tuple[str, str, float, float, int]]:
         return self._db.execute(f"SELECT rows.item_id, rows.status, started_at, ended_at, run {_DONE}")

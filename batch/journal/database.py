@@ -16,7 +16,9 @@ _BATCH_ROWS, _BATCH_SIZE = 4000, 2**22
 
 
 class Database:
-    def __init__(self, output: Path, connection: sqlite3.Connection, original: sqlite3.Connection | None = None) -> None:
+    def __init__(
+        self, output: Path, connection: sqlite3.Connection, original: sqlite3.Connection | None = None
+    ) -> None:
         self.output, self.connection = output, connection
         # An older journal is read from a migrated copy. What must last is written here, to tables that it has too.
         self.original = original or connection

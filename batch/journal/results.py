@@ -80,13 +80,15 @@ class Results:
         return ResultTable(self._db)
 
     def each(self, *, selected: bool = False) -> Iterator[RowResult]:
-        query = f"""SELECT rows.item_id, rows.status, cells, coalesce(ended_at - started_at, 0), result_json, error_kind,
-                           last_error
+        query = f"""SELECT rows.item_id, rows.status, cells, coalesce(ended_at - started_at, 0), result_json,
+                           error_kind, last_error
                     FROM rows LEFT JOIN attempts ON id = attempt {"WHERE selected" if selected else ""} ORDER BY idx"""
         return map(RowResult._make, self._db.execute(query))
 
     def denied_actions(self) -> int:
-        return int(self._db.value("SELECT total(denied) FROM attempts WHERE denied AND id IN (SELECT attempt FROM rows)"))
+        return int(
+            self._db.value("SELECT total(denied) FROM attempts WHERE denied AND id IN (SELECT attempt FROM rows)")
+        )
 
     def set_gate(self, conditions: Sequence[str]) -> None:
         """`fail_if`, checked before any model call. A key whose type the schema leaves open can be compared freely."""

@@ -92,7 +92,9 @@ class ReuseQueries:
         return self._db.execute(query, (*key, attempt)).fetchall()
 
     def keep(self, index: int, attempt: int) -> None:
-        self._db.execute("UPDATE rows SET status = 'completed', attempt = ?, recheck = 0 WHERE idx = ?", (attempt, index))
+        self._db.execute(
+            "UPDATE rows SET status = 'completed', attempt = ?, recheck = 0 WHERE idx = ?", (attempt, index)
+        )
 
     def keep_those_that_read_nothing(self, oldest: float) -> None:
         self._keep_latest(f"{_CANDIDATE} AND facts IS NULL", oldest)

@@ -108,8 +108,8 @@ class Runs:
             counts = rows.counts()
             spends = db.execute("SELECT input_tokens, output_tokens, cost_usd FROM runs").fetchall()
             tokens_in, tokens_out, cost = (None if None in each else sum(each) for each in zip(*spends, strict=True))
-            query = """SELECT rows.item_id, agent, step, round(? - started_at, 1) FROM rows JOIN attempts ON id = attempt
-                       WHERE rows.status = 'running' ORDER BY idx"""
+            query = """SELECT rows.item_id, agent, step, round(? - started_at, 1)
+                       FROM rows JOIN attempts ON id = attempt WHERE rows.status = 'running' ORDER BY idx"""
             running = [RowAtWork(*each) for each in db.execute(query, [time.time()])] if alive else []
             total, completed, failed = sum(counts.values()), counts.get("completed", 0), counts.get("failed", 0)
             return Status(
@@ -132,7 +132,6 @@ class Runs:
                 failures=self.failures() if failed else [],
             )
 
-
     def failures(self) -> list[Cause]:
         """Grouped by cause, the commonest first."""
         causes: dict[str, Cause] = {}
@@ -150,5 +149,3 @@ class Runs:
 def cause_of(kind: str, error: str) -> str:
     """What failures of one cause have in common. Only a server's message says more than the kind does."""
     return re.sub(r"\S*\d{4,}\S*", "N", error)[:80] if kind == ErrorKind.API_ERROR else kind
-
-

@@ -54,8 +54,8 @@ def changed_settings(then: Json, spec: "TaskSpec") -> list[str]:
 
 def _serve_known_models(then: dict[str, str], now: dict[str, str]) -> bool:
     """A name that the price table knows is the same model on any server."""
-    from batch.llm.endpoint import Endpoint
     from batch.llm.cost import Prices
+    from batch.llm.endpoint import Endpoint
 
     moved = set(then.items()) ^ set(now.items())
     return all(Prices(model, Endpoint(url, "chat"), None).known for model, url in moved)

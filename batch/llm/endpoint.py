@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from batch.core.errors import Refused
-from batch.core.text import MASK as MASK
-from batch.core.text import masked as masked
+from batch.core.text import masked
 from batch.llm.local import is_local
 
 OPENAI_URL = "https://api.openai.com/v1"

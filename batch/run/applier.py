@@ -6,9 +6,15 @@ from contextlib import suppress
 
 from batch.core.changes import NO_ROOM, Change, File, digest_of, load, same_content
 from batch.core.errors import ErrorKind, JobStopped, RowFailed
+from batch.core.messages import Note
+from batch.core.rows import Row
+from batch.core.slot import Slot
+from batch.core.text import keep_ends, masked
+from batch.job.spec import TaskSpec
 from batch.journal.attempts import Attempt, Recorder
-from batch.journal.edits import EditHistory, NotKept
+from batch.journal.edits import NotKept
 from batch.journal.journal import Journal
+from batch.run.plan import Plan
 from batch.run.recovery import settle_what_landed
 from batch.run.undo import take_back, why_not_undone
 from batch.workspace.edits.document import EditLog
@@ -17,12 +23,6 @@ from batch.workspace.edits.lines import Overlap
 from batch.workspace.edits.patch import diff_to_show
 from batch.workspace.edits.reservations import Reservations
 from batch.workspace.row import RowWorkspace
-from batch.core.messages import Note
-from batch.core.rows import Row
-from batch.core.slot import Slot
-from batch.core.text import keep_ends, masked
-from batch.job.spec import TaskSpec
-from batch.run.plan import Plan
 
 _LONGEST_DIFF = 200_000
 

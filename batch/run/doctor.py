@@ -19,10 +19,10 @@ from batch.llm.cost import Budget
 from batch.llm.endpoint import Endpoint
 from batch.llm.local import is_local
 from batch.llm.model import Model, RetryPolicy
-from batch.worker.contract import Task
-from batch.worker.factory import WorkerFactory
 from batch.sandbox.environment import sandbox_env
 from batch.worker.agent.loop import give_unique_ids, why_idle
+from batch.worker.contract import Task
+from batch.worker.factory import WorkerFactory
 from batch.workspace.pool import WorkspacePool
 from batch.workspace.tree import Tree
 
@@ -122,7 +122,9 @@ async def _tool_calling(model: Model, history: list[Turn], reply: Reply) -> Diag
     try:
         await _ask(model, [*history, reply, *(ToolResult(call.id, "walnut") for call in reply.calls)])
     except (JobStopped, RowFailed) as error:
-        return Diagnosis("tool calling", False, f"the server did not take the call's result: {_cause(error)}", _TOOLS_FIX)
+        return Diagnosis(
+            "tool calling", False, f"the server did not take the call's result: {_cause(error)}", _TOOLS_FIX
+        )
     return Diagnosis("tool calling", True, f"the model called {reply.calls[0].name}, and the server took the result")
 
 

@@ -1,24 +1,16 @@
 """Loads the input into the journal, names its rows, and marks those that are selected."""
 
-import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-
-import orjson
 
 from batch.config.layers import STDIN
 from batch.config.options import Options
 from batch.core.errors import Refused
 from batch.job.job import Job
 from batch.journal.journal import Journal
-from batch.journal.migration import adopt_old_attempts
-from batch.journal.results import batches
 from batch.table.columns import find_column, no_such_column
-from batch.table.conditions.condition import Condition
-from batch.table.conditions.known import known_inputs
 from batch.table.read import Table, open_table
-from batch.table.write import Column
 from batch.workspace.tree import Tree, matcher
 
 

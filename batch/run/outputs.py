@@ -7,15 +7,13 @@ import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from batch.core.changes import Change
 from batch.core.errors import Refused
 from batch.core.text import digest
-from batch.journal.edits import EditHistory
-from batch.journal.journal import Journal
 from batch.journal.database import journal_files
+from batch.journal.journal import Journal
 from batch.table.write import check_format, write_table
 from batch.workspace.edits.landing import sync
 from batch.workspace.edits.patch import patch_of

@@ -170,7 +170,9 @@ def _spec_finder(
     @cache
     def spec_of(name: str) -> int:
         is_auto = name.strip().lower() == AUTO
-        spec = TaskSpec.with_any_role(job, columns) if is_auto else TaskSpec(job, job.role(name), columns, is_ask=is_ask)
+        spec = (
+            TaskSpec.with_any_role(job, columns) if is_auto else TaskSpec(job, job.role(name), columns, is_ask=is_ask)
+        )
         specs[key := journal.specs.register(spec)] = spec
         return key
 

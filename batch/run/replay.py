@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from batch.core.changes import Change
 from batch.core.errors import ToolError
 from batch.core.text import ascii_json, one_line
 from batch.job.command import plain_words, row_variables
-from batch.workspace.own_files import is_among
 from batch.job.spec import TaskSpec
 from batch.sandbox.policy import Command
 from batch.workspace import row as recording
 from batch.workspace.base import Purpose, Workspace
+from batch.workspace.own_files import is_among
 from batch.workspace.reads.digests import FileDigests
 from batch.workspace.row import RowWorkspace, Step, names_git
 

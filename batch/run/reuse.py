@@ -1,6 +1,5 @@
 """Decides which completed rows still stand, and why the others run."""
 
-import json
 import shlex
 import time
 from collections import Counter
@@ -11,10 +10,10 @@ from typing import NamedTuple
 from batch.config.options import seconds_in
 from batch.core.changes import Change
 from batch.core.errors import Refused
-from batch.core.text import ascii_json, count
+from batch.core.text import count
 from batch.job.job import Job
 from batch.job.spec import TaskSpec
-from batch.journal.edits import EditHistory, EditStates
+from batch.journal.edits import EditStates
 from batch.journal.journal import Journal
 from batch.journal.specs import changed_settings
 from batch.journal.standing import EditedRow

@@ -34,7 +34,6 @@ from batch.workspace.room import is_out_of_room
 from batch.workspace.row import RowWorkspace
 
 _MOST_MOVES = 5  # Or a row that brings its node down would take the whole cluster with it.
-_FINAL = (ErrorKind.APPROVAL_REQUIRED, ErrorKind.STOPPED)  # Never retried.
 _NO_SETUP = SetupResult()
 
 
@@ -88,20 +87,23 @@ class RowRunner:
         spec, retries = plan.specs[row.spec], 0 if row.idx in plan.reuse.held else plan.job.options.retries
         try:
             while True:
-                attempt = self._recorder.begin(row, number := number + 1, spec.role.name, totals, plan.wordings.get(spec))
+                attempt = self._recorder.begin(
+                    row, number := number + 1, spec.role.name, totals, plan.wordings.get(spec)
+                )
                 running = self.running[row.item_id] = RunningRow(attempt, slot, spec, orjson.loads(row.cells))
                 if row.selected and self._observer.follows_rows:
                     self._observer.row_started(row.item_id, number)
                 ending = await self._ending_of(running, may_redo)
                 del self.running[row.item_id]
                 if isinstance(ending, Rechecked) or not row.selected:
-                    return self._drop(attempt, ending.standing if isinstance(ending, Rechecked) else None)
+                    self._drop(attempt, ending.standing if isinstance(ending, Rechecked) else None)
+                    return None
                 await self._record(attempt, ending)
                 if isinstance(ending, Redo):
                     may_redo &= ending.failure.kind is not ErrorKind.CONFLICT
-                elif isinstance(ending, Completed) or ending.kind in _FINAL:
-                    return ending
-                elif (retries := retries - 1) < 0 or self._stop_signal.stop:
+                elif isinstance(ending, Failed) and retries and self._may_retry(ending):
+                    retries -= 1
+                else:
                     return ending
                 await slot.take()  # It may have failed while it was waiting without one.
         finally:
@@ -147,7 +149,9 @@ class RowRunner:
             if not limit.expired():
                 raise
             if not slot.deadline.was_cut:
-                return Failed(ErrorKind.TIMEOUT, f"worker exceeded max runtime of {seconds:g}s; raise --max-runtime-seconds")
+                return Failed(
+                    ErrorKind.TIMEOUT, f"worker exceeded max runtime of {seconds:g}s; raise --max-runtime-seconds"
+                )
         except (RowFailed, OSError, Refused) as fault:
             raise _for_the_whole_job(fault) or fault from None
         if slot.deadline.was_cut:  # Even in the very moment of its report.
@@ -178,7 +182,9 @@ class RowRunner:
             with running.slot.deadline.paused():  # Its commands have timeouts, and the worker may need all the time.
                 async with AsyncExitStack() as stack:
                     workspace = await self._workspaces.open(spec, clone, running.slot, stack)
-                    difference = await Replay(verdict.replay, spec, running.cells, workspace, digests).first_difference()
+                    difference = await Replay(
+                        verdict.replay, spec, running.cells, workspace, digests
+                    ).first_difference()
             if difference:
                 self._note(attempt, f"It runs again, because {difference}")
                 if clone and row.selected:  # The commands may have written in it.
@@ -231,7 +237,7 @@ class RowRunner:
             totals=attempt.totals,
             secrets=plan.secrets,
             approver=partial(self._approvals.decide, attempt),
-            checker=acceptance and acceptance.objection,
+            checker=acceptance.objection if acceptance else None,
         )
 
     async def _record(self, attempt: Attempt, ending: Outcome | Redo) -> None:
@@ -245,6 +251,9 @@ class RowRunner:
             self._recorder.hand_over(key, row)
         if status != "redone" and self._observer.follows_rows:
             self._observer.row_ended(row.item_id, attempt.number, outcome, attempt.totals)
+
+    def _may_retry(self, failure: Failed) -> bool:
+        return failure.kind not in (ErrorKind.APPROVAL_REQUIRED, ErrorKind.STOPPED) and not self._stop_signal.stop
 
     def _drop(self, attempt: Attempt, standing: int | None) -> None:
         self._recorder.drop(attempt, standing)

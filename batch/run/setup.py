@@ -7,15 +7,15 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from batch.core.errors import ErrorKind, RowFailed
+from batch.core.messages import Note
 from batch.core.text import digest, encoding_of, keep_ends, masked, one_line
 from batch.job.command import row_variables
 from batch.job.spec import TaskSpec
-from batch.core.messages import Note
-from batch.workspace.base import Purpose
-from batch.worker.tools.commands import ending_of
 from batch.sandbox.policy import Command
 from batch.sandbox.process import capture
 from batch.worker.contract import RowContext, Transcript
+from batch.worker.tools.commands import ending_of
+from batch.workspace.base import Purpose
 from batch.workspace.checkout import Clone
 from batch.workspace.lock_files import differing_locks
 from batch.workspace.own_files import pointed

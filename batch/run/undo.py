@@ -7,7 +7,7 @@ from pathlib import Path
 
 from batch.core.changes import Change, load
 from batch.core.errors import Refused
-from batch.journal.edits import EditHistory, NotKept
+from batch.journal.edits import NotKept
 from batch.journal.journal import Journal, hold_journal, open_journal
 from batch.journal.standing import EditedRow
 from batch.run.outputs import check_output, export

@@ -100,7 +100,10 @@ class Console(Observer):
         if self._dry or (self._quiet and not summary.exit_code):
             return
         with open_journal(Path(summary.output_csv_path)) as journal:
-            causes, summarized = journal.runs.failures() if summary.failed_items else [], journal.get("summary_is_current")
+            causes, summarized = (
+                journal.runs.failures() if summary.failed_items else [],
+                journal.get("summary_is_current"),
+            )
         terminal.tell(
             words.closing(summary, causes, time.monotonic() - self._began, summarized=summarized, fresh=self._fresh)
         )

@@ -9,9 +9,9 @@ from collections import deque
 from contextlib import suppress
 from functools import cached_property
 
+from batch.core.events import ApprovalAnswer, Question
 from batch.core.text import one_line, printable
 from batch.journal.journal import open_journal
-from batch.core.events import ApprovalAnswer, Question
 from batch.views import terminal, words
 from batch.views.transcript import row_text
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import get_args
 
 import pytest
+from batch.run.tally import Progress
 
 from batch.config.options import Options
 from batch.core.messages import Reply, ToolCall, ToolResult, ToolSpec, Totals, Usage, UserMessage
@@ -16,7 +17,6 @@ from batch.llm.faults import Fault, Remedy
 from batch.llm.model import RetryPolicy, ServedModel, Server
 from batch.llm.pacing import Pacer
 from batch.llm.wires import WIRES, Prefix, encoder_for
-from batch.run.tally import Progress
 from tests.conftest import KEY
 from tests.support.scripted import Raw, Request, Turn, _check, call, error, reply_body, say, steps
 

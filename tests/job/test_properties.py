@@ -43,7 +43,7 @@ def test_a_name_that_fits_two_columns_is_refused():
 def test_ids_are_unique_and_the_first_of_each_keeps_its_name(tmp_path, cells):
     with scratch_journal(tmp_path / "out.csv") as journal:
         load(journal, Options(id_column="id"), Table(["id"], ([cell] for cell in cells), []), lambda cells: 1)
-        ids = [item_id for (item_id,) in journal.db.execute("SELECT item_id FROM rows ORDER BY idx")]
+        ids = [row.item_id for row in journal.rows.ready()]
     plain = [cell.strip() or f"row-{at + 1}" for at, cell in enumerate(cells)]
     assert len(set(ids)) == len(cells)
     for at, (item_id, name) in enumerate(zip(ids, plain, strict=True)):

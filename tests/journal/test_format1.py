@@ -136,8 +136,9 @@ def test_reading_a_dry_run_and_a_refusal_leave_the_journal_as_it_is(unpack):
 
 def test_a_kill_during_the_migration_loses_nothing(unpack, server):
     arguments, before = unpack("applied_edits"), tree()
-    dying = "import os, batch.cli.app, batch.journal.migration as m; m.adopt_old_attempts = lambda _: os.kill(os.getpid(), 9)"
-    assert subprocess.run([sys.executable, "-c", f"{dying}; batch.cli.app.main()", *arguments]).returncode == -9
+    dying = "import os, batch.journal.migration as m; m.adopt_old_attempts = lambda _: os.kill(os.getpid(), 9)"
+    program = f"{dying}; import batch.cli.app; batch.cli.app.main()"
+    assert subprocess.run([sys.executable, "-c", program, *arguments]).returncode == -9
     assert (version(), cli(*arguments).returncode, server.requests, tree()) == (1, 0, [], before)
 
 

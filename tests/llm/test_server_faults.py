@@ -18,7 +18,7 @@ from batch.job.job import resolve
 from batch.llm.endpoint import Endpoint
 from batch.llm.http import Http
 from batch.llm.model import RetryPolicy
-from batch.run.job import run_job
+from batch.run.job import Caller, run_job
 from tests.conftest import KEY, cli
 from tests.support.limiters import TokenBucket
 from tests.support.scripted import DROP, Raw, Server, Turn, echo, error, reply_body, report, say
@@ -42,7 +42,8 @@ def run(job, server):
         if rows:
             job.input(rows)
         given = {"csv_path": "in.csv", "output_csv_path": "out.csv", "instruction": "Do it.", "tools": "files"}
-        return uvloop.run(run_job(resolve(given | options, "the test"), run.notices, StopSignal(), retry_policy))
+        caller = Caller(run.notices, StopSignal(), {}, retry_policy=retry_policy)
+        return uvloop.run(run_job(resolve(given | options, "the test"), caller))
 
     return run
 

@@ -106,4 +106,6 @@ def test_unknown_usage_and_price_are_notes_since_jobs_run_without_them(server):
     done = cli("doctor", "--model", "my-own")
     assert done.returncode == 0
     assert "note usage" in done.stdout and "note price" in done.stdout and "--price" in done.stdout
-    assert examine(model="my-own", price="2,10")["price"] == doctor.Check("price", True, "$2.00 a million input tokens")
+    assert examine(model="my-own", price="2,10")["price"] == doctor.Diagnosis(
+        "price", True, "$2.00 a million input tokens"
+    )

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from batch import Refused
-from batch.journal import steering
 from batch.journal.journal import open_journal
 from tests.conftest import COMMAND, cli, until, write
 from tests.support.scripted import call, echo, report, run
@@ -93,7 +92,7 @@ def test_only_the_owner_can_steer(job, server, monkeypatch):
     assert {stat.S_IMODE(path.stat().st_mode) for path in job.folder.glob("out.csv.journal*")} == {0o600}
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     with open_journal(Path("out.csv")) as journal, pytest.raises(Refused, match="another user"):
-        steering.stop(journal, None)
+        journal.steering.stop(None)
 
 
 def test_follow_prints_turns_as_they_come_and_ends_with_the_row(job, server):

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from batch.journal.journal import open_journal
 from batch.run.outputs import export
 from batch.views.html import data, survey, timeline
+from batch.views.reports import REPORTS
 from tests.conftest import cli, write
 from tests.support.browser import CHROMIUM, chromium
 from tests.support.scripted import call, edit, error, report, say, steps
@@ -72,7 +73,7 @@ def open_row(page, item_id):
 
 def export_again():
     with open_journal(Path("out.csv")) as journal:
-        export(journal, Path("report.html").resolve(), force=False)
+        export(journal, Path("report.html").resolve(), REPORTS, force=False)
 
 
 def test_the_top_has_totals_gated_rows_causes_charts_and_a_timeline(audit, show):

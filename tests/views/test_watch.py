@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from batch.journal.journal import journal_files
+from batch.journal.database import journal_files
 from batch.views.watch.app import WatchApp
 from batch.views.watch.transcript import TranscriptPane
 from tests.conftest import COMMAND, cli, until, write

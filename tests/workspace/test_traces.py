@@ -95,7 +95,9 @@ def test_a_change_is_taken_out_from_among_later_ones(before, after, now, back):
     assert taken_back(file(before), file(after), file(now)).data.decode() == back
 
 
-@pytest.mark.parametrize(("after", "now"), [("a\nb\n", "a\nB\n"), ("a\nb\n", None), ("a\nb\n", " b\na\n"), ("a\nb\0\n", "a\nb\0\nc\n")])
+@pytest.mark.parametrize(
+    ("after", "now"), [("a\nb\n", "a\nB\n"), ("a\nb\n", None), ("a\nb\n", " b\na\n"), ("a\nb\0\n", "a\nb\0\nc\n")]
+)
 def test_a_change_whose_lines_have_changed_is_not(after, now):
     with pytest.raises(Overlap):
         taken_back(file("a\n"), file(after), file(now))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from batch.core.text import ascii_json, dollars, keep_ends
-from batch.journal.journal import Journal
 from batch.journal.database import Record
+from batch.journal.journal import Journal
 from batch.views.html.survey import Pick, Survey, cause_mark
 from batch.views.transcript import item_title
 from batch.views.words import clock

@@ -17,8 +17,8 @@ from textual.screen import Screen
 from textual.widgets import Input, Static
 
 from batch.core.errors import Refused
-from batch.core.text import keep_ends, one_line, printable
 from batch.core.events import ApprovalAnswer
+from batch.core.text import keep_ends, one_line, printable
 from batch.journal.journal import Journal
 from batch.journal.runs import Waiting
 from batch.views.watch import look, queries

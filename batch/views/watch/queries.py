@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from batch.core.errors import Refused
-from batch.core.text import compact_json
+from batch.journal.database import JournalError, Record
 from batch.journal.journal import Journal, open_journal
 from batch.journal.runs import Status
-from batch.journal.database import JournalError, Record
 
 T = TypeVar("T")
 STATUSES = ("", "running", "waiting", "failed", "completed", "stale", "pending")

@@ -5,16 +5,15 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from batch.config.rules import Rule, restrictions
 from batch.core.errors import Refused, ToolError
+from batch.core.events import ApprovalRequest
 from batch.core.messages import Json
 from batch.job.command import plain_words
 from batch.job.job import Role
 from batch.sandbox.policy import Command, CommandResult
-from batch.worker.tools.base import Tool, spec, typed, ToolContext
-from batch.core.events import ApprovalRequest
+from batch.worker.tools.base import Tool, ToolContext, spec, typed
 from batch.workspace.base import Purpose
 
 _DEFAULT_MS = 120_000
@@ -43,7 +42,8 @@ def command_tool(role: Role) -> Tool:
         elif confined and arguments.get("sandbox_permissions") == "require_escalated":
             reason = " ".join(filter(None, [arguments.get("justification", ""), prompt]))
             kind = "" if prompt else _kind(words)
-            await ctx.require_approval(ApprovalRequest(f"run outside the sandbox{place}: {text}", reason, kind, "--allow")
+            await ctx.require_approval(
+                ApprovalRequest(f"run outside the sandbox{place}: {text}", reason, kind, "--allow")
             )
             purpose = Purpose.APPROVED
         elif prompt:

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING
 
 from batch.config.mcp_server import McpServer
 from batch.core.errors import Refused, ToolError
+from batch.core.events import ApprovalRequest
 from batch.core.messages import Json, ToolSpec
-from batch.core.text import ascii_json, compact_json, digest, keep_ends, one_line, printable
-from batch.llm.endpoint import masked
+from batch.core.text import ascii_json, compact_json, digest, keep_ends, masked, one_line, printable
 from batch.sandbox.process import KEPT_BYTES, Ends
 from batch.worker.tools.base import Tool, ToolContext
-from batch.core.events import ApprovalRequest
 from batch.worker.tools.mcp_transport import over_http, over_stdio
 
 if TYPE_CHECKING:

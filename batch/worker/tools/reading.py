@@ -1,12 +1,11 @@
 """The tools that read the workspace."""
 
 import re
-from typing import TYPE_CHECKING
 
 from batch.core.errors import ToolError
 from batch.core.messages import Json
 from batch.core.text import digest
-from batch.worker.tools.base import Tool, spec, typed, ToolContext
+from batch.worker.tools.base import Tool, ToolContext, spec, typed
 from batch.workspace.tree import Tree
 
 _PAGE_LINES = 2000

@@ -1,14 +1,14 @@
 """The two tools that end a row."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from batch.core.errors import ErrorKind, ToolError
-from batch.core.rows import Completed, Failed, Outcome
 from batch.core.messages import Json, ToolSpec
+from batch.core.rows import Completed, Failed, Outcome
 from batch.core.text import check_depth, compact_json, one_line
 from batch.job.schema import Schema
-from batch.worker.tools.base import Tool, object_of, spec, typed, ToolContext
+from batch.worker.tools.base import Tool, ToolContext, object_of, spec, typed
 
 REPORT = "report_agent_job_result"
 FAILURE = "report_agent_job_failure"

@@ -1,12 +1,9 @@
 """The tools that change files."""
 
-from typing import TYPE_CHECKING
-
 from batch.core.errors import ToolError
 from batch.core.messages import Json
-from batch.core.text import count, digest
-from batch.llm.endpoint import MASK
-from batch.worker.tools.base import Tool, object_of, spec, typed, ToolContext
+from batch.core.text import MASK, count, digest
+from batch.worker.tools.base import Tool, ToolContext, object_of, spec, typed
 from batch.workspace.edits.document import EditLog
 
 
