@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import get_args
 
 import pytest
-from batch.run.tally import Progress
 
 from batch.config.options import Options
+from batch.core.events import Progress
 from batch.core.messages import Reply, ToolCall, ToolResult, ToolSpec, Totals, Usage, UserMessage
 from batch.core.slot import Slot, Slots
 from batch.llm.cost import Budget, Prices
@@ -186,7 +186,7 @@ def test_encoding_leaves_the_raw_reply_as_it_came(wire):
 
 async def converse(endpoint, totals):
     """Two turns with a real server. Returns the last reply."""
-    backlog = Progress(1, Totals(), None, watch_start=False)
+    backlog = Progress(1, Totals())
     server = Server(endpoint, Pacer(None, None), Budget(None, None), backlog, print, RetryPolicy())
     model = ServedModel(server, PREFIX, Prices(PREFIX.model, endpoint, (1000, 10_000)), 1)
     history, slot = [UserMessage("Go.")], Slot(Slots(1), 0)

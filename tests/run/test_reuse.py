@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -159,11 +160,13 @@ def test_an_edited_output_is_replaced_only_by_force(job, server):
 
 def test_a_journal_from_a_later_release_is_left_alone(job):
     job.run()
-    with sqlite3.connect("out.csv.journal") as db:
+    with closing(sqlite3.connect("out.csv.journal")) as db:
         db.execute("PRAGMA user_version = 99")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
     with pytest.raises(Refused, match="newer spawn-agents"):
         job.run()
-    assert Path("out.csv.journal").exists()
+    assert cli("status", "out.csv").returncode == cli("undo", "out.csv").returncode == 2
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
 def test_fresh_keeps_its_rows_when_only_the_summary_failed(job, server):

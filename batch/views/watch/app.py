@@ -24,7 +24,7 @@ from batch.journal.runs import Waiting
 from batch.views.watch import look, queries
 from batch.views.watch.dialogs import Choose, Compose
 from batch.views.watch.queries import STATUSES, Filter, Listing
-from batch.views.watch.rows import Rows
+from batch.views.watch.rows import RowList
 from batch.views.watch.story import Story
 from batch.views.watch.transcript import TranscriptPane
 from batch.views.words import request_text, short
@@ -46,7 +46,7 @@ _HELP = {
 
 
 class Board(Screen[None]):
-    AUTO_FOCUS = "Rows"
+    AUTO_FOCUS = "RowList"
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (150, "wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q", "app.quit"),
@@ -72,7 +72,7 @@ class Board(Screen[None]):
         self._filtered, self._moved = asyncio.Event(), asyncio.Event()
         self._header, self._keys = Static(id="header"), Static(id="keys")
         self._search = Input(placeholder="Filter by id, cell, agent, step, result or error", id="filter", compact=True)
-        self._rows, self._transcript = Rows(output), TranscriptPane()
+        self._rows, self._transcript = RowList(output), TranscriptPane()
         self._panes = Container(self._rows, self._transcript, id="panes")
 
     def compose(self) -> ComposeResult:
@@ -150,7 +150,7 @@ class Board(Screen[None]):
         waiting = self._listing.status.approvals if self._listing else []
         return next((each for each in waiting if each.item_id == self._rows.selected), None)
 
-    @on(Rows.Moved)
+    @on(RowList.Moved)
     def _follow_selection(self) -> None:
         self._moved.set()
         self._describe()

@@ -22,7 +22,7 @@ from batch.views.watch.queries import Line, Listing
 from batch.views.words import clock
 
 
-class Rows(ScrollView, can_focus=True):
+class RowList(ScrollView, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)"),
         Binding("down,j", "move(1)"),
