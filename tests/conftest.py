@@ -1,8 +1,8 @@
+import compileall
 import csv
 import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -11,15 +11,21 @@ from hypothesis import HealthCheck, settings
 
 from batch import spawn_agents_on_csv
 from batch.config import places
+from tests.support.launcher import FRESH, launcher
 from tests.support.scripted import Server
 
 ROOT = Path(__file__).parent.parent
 KEY = "sk-test-0123456789abcdefghij"
-COMMAND = [sys.executable, "-m", "batch"]
+COMMAND = FRESH
 _CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # Or under PYTHONDONTWRITEBYTECODE each new process compiles it all.
+        compileall.compile_dir(ROOT / "batch", quiet=2)
 
 
 def pytest_sessionfinish(session):
@@ -124,7 +130,8 @@ def read_csv(path):
 
 
 def cli(*arguments, input="", **more):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], input=input, capture_output=True, text=True, **more)
+    command = [*launcher(**more), *map(str, arguments)]
+    done = subprocess.run(command, input=input, capture_output=True, text=True, **more)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from batch import Refused, spawn_agents_on_csv
 from tests.conftest import COMMAND, git, read_csv, repository, write
+from tests.support.launcher import launcher
 from tests.support.scripted import Server, call, edit, report, report_output, run, steps
 
 FILES = ["a.txt", "b.txt", "c.txt"]
@@ -112,7 +113,7 @@ class History:
 
     def both(self):
         before, mine = marks(), users_lines()
-        started = {job: subprocess.Popen([*COMMAND, *self.arguments(job)], stderr=subprocess.DEVNULL) for job in ROWS}
+        started = {job: subprocess.Popen([*launcher(), *self.arguments(job)], stderr=subprocess.DEVNULL) for job in ROWS}
         for job in [job for job, process in started.items() if process.wait() != 2]:
             self.judge(job, before, mine)
 
@@ -225,7 +226,7 @@ class History:
         return ["run", f"{job}.csv", "-i", self.instruction, "--id-column", "name", "--agent", "worker"]
 
     def command(self, *arguments):
-        done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
+        done = subprocess.run([*launcher(), *arguments], capture_output=True, text=True)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -59,7 +59,7 @@ def on_cluster(job, cluster):
 
 def run_on(job, address, *flags, code=0, **waits):
     """Gives what the command printed. `waits` shortens the waits for a scheduler or a node."""
-    main = f"from batch.cluster import pool; vars(pool).update({waits}); from batch.cli.app import main; main()"
+    main = f"from batch.workspace.remote import cluster; vars(cluster).update({waits}); from batch.cli.app import main; main()"
     command = [sys.executable, "-c", main, *job.command("--tools", "all", "--cluster", address, *flags)]
     done = subprocess.run(command, input="", capture_output=True, text=True)
     assert done.returncode == code and "Traceback" not in done.stderr, done.stderr
