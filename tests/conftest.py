@@ -17,6 +17,7 @@ from tests.support.scripted import Server
 ROOT = Path(__file__).parent.parent
 KEY = "sk-test-0123456789abcdefghij"
 COMMAND = FRESH
+_LONG = ("e2e/", "test_project.py", "for_an_ordinary_user")
 _CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -26,6 +27,11 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # Or under PYTHONDONTWRITEBYTECODE each new process compiles it all.
         compileall.compile_dir(ROOT / "batch", quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    """Long tests start first, so that no core waits for one at the end."""
+    items.sort(key=lambda item: not any(name in item.nodeid for name in _LONG))
 
 
 def pytest_sessionfinish(session):
@@ -80,6 +86,28 @@ def job(server, tmp_path, monkeypatch):
     for process in job.started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture(scope="session")
+def network(tmp_path_factory):
+    """Tests that use it belong to the xdist group "cluster"."""
+    from tests.support.cluster import Network, why_not
+
+    if reason := why_not():
+        pytest.skip(reason)
+    with Network(tmp_path_factory.getbasetemp()) as network:
+        yield network
+
+
+@pytest.fixture(scope="session")
+def cluster(network):
+    """Two nodes of two slots. A test that kills one starts another."""
+    from tests.support.cluster import up
+
+    scheduler = network.scheduler()
+    scheduler.nodes = [network.node(scheduler), network.node(scheduler)]
+    up(scheduler, *scheduler.nodes)
+    return scheduler
 
 
 class Job:

@@ -22,6 +22,7 @@ from batch.workspace.own_files import own_files_in_place
 from batch.workspace.pool import WorkspacePool
 from batch.workspace.room import require_room
 from batch.workspace.search import search
+from batch.workspace.secrets.clones import clear, lend
 from batch.workspace.secrets.lookout import Found
 from batch.workspace.secrets.notes import with_notes
 from batch.workspace.secrets.sight import SECRET
@@ -156,11 +157,11 @@ class LocalWorkspace:
         self._found = pool.look()
         self._scratch = self._scratch or pool.new_scratch()
         if clone:
-            pool.clear(clone)
+            clear(clone, self._pending.source.sight)
         shared = []
         if self._private and not self._pending.view:
-            if clone:
-                wanted = scan(clone.workspace, share_packages=False)
+            if clone:  # Only its git folder is mounted.
+                wanted = scan(clone.workspace, share_packages=False, share=[".git"])
             else:
                 wanted = pool.to_copy(self._found, share_packages=share)
             self._borrowed = pool.borrow_view()
@@ -179,7 +180,7 @@ class LocalWorkspace:
                 os.makedirs(place)
                 lent.append(name)
             else:
-                self._pool.lend(f"{self._pool.tree.root}/{name}", place, self._found.hidden)
+                lend(f"{self._pool.tree.root}/{name}", place, self._found.hidden)
         return lent
 
     def _is_lent(self, name: str) -> bool:

@@ -3,11 +3,9 @@
 import asyncio
 import itertools
 import os
-import re
-import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -138,43 +136,6 @@ class WorkspacePool:
             self._checkouts[folder] = Tree(clone.workspace, sight=sight)
         return self._checkouts[folder]
 
-    def clear(self, clone: Clone) -> None:
-        """Before its first command, a clone gets what is revealed and loses what is hidden. The rest is the row's."""
-        if (sight := self.tree_of(clone).sight) is None or sight.settled is not None:
-            return
-        for name in filter(None, map(Tree(clone.repository.top).relative, sight.revealed)):
-            self.lend(f"{clone.repository.top}/{name}", f"{clone.root}/{name}", ())
-        own = f"{clone.root}/.git"
-        found = Lookout(sight).look(clone.root)
-        for path, data in found.stand_ins.items():
-            if within(path, clone.root):
-                Path(path).write_bytes(data)
-        inside = (path for path in found.hidden if within(path, clone.root) and path not in found.stand_ins)
-        hidden = {path for path in inside if path == f"{own}/objects" or not within(path, own)}
-        for path in hidden:
-            shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else Path(path).unlink(True)
-        os.makedirs(clone.workspace, exist_ok=True)
-        with suppress(FileNotFoundError):
-            refs = Path(own, "packed-refs")
-            refs.write_bytes(re.sub(rb"(?m)^\w+ refs/stash\n", b"", refs.read_bytes()))
-        sight.settled = frozenset(hidden)
-
-    @staticmethod
-    def lend(source: str, place: str, hidden: Iterable[str]) -> None:
-        """Copies a file or a folder to a free place in a checkout, to which no link of the revision's may lead."""
-        if os.path.lexists(place) or os.path.realpath(place) != place:
-            return
-        os.makedirs(os.path.dirname(place), exist_ok=True)
-        if os.path.isdir(source):
-            left_out = set(hidden)
-
-            def ignored(folder: str, names: list[str]) -> list[str]:
-                return [name for name in names if name == ".git" or f"{folder}/{name}" in left_out]
-
-            shutil.copytree(source, place, symlinks=True, ignore=ignored)
-        elif os.path.isfile(source):
-            shutil.copy2(source, place)
-
     def in_sight(self) -> Iterator[str]:
         """Each file that a command can read, apart from the system, toolchains and .git. Packages come as a folder."""
         found = self.look()
@@ -197,12 +158,6 @@ class WorkspacePool:
     def hidden(self) -> frozenset[str]:
         """What no command sees of the workspace as it is now, by name."""
         return self.look().names_in(self.tree.root)
-
-    @property
-    def around(self) -> tuple[list[str], tuple[str, ...]]:
-        """The folders beyond the workspace that git needs to read, and what is hidden in them."""
-        outside = [path for path in self.look().hidden if not self.tree.relative(path)]
-        return self.for_git, tuple(path for path in outside if any(within(path, each) for each in self.for_git))
 
     @cached_property
     def sight(self) -> Sight:

@@ -21,7 +21,14 @@ class Scan:
     shared: list[str] = field(default_factory=list)  # Mounted read-only in place of being copied.
 
 
-def scan(root: str, left_out: Collection[str] = (), *, share_packages: bool = True, own: bool = False) -> Scan:
+def scan(
+    root: str,
+    left_out: Collection[str] = (),
+    *,
+    share_packages: bool = True,
+    share: Collection[str] = PROTECTED,
+    own: bool = False,
+) -> Scan:
     """`own`: a copy, in which a command may have made folders that cannot be entered."""
     found, waiting = Scan(), [""]
     while waiting:
@@ -38,7 +45,7 @@ def scan(root: str, left_out: Collection[str] = (), *, share_packages: bool = Tr
             for base, entry in entries.items():
                 if (name := folder + base) in left_out or base.endswith(TEMPORARY):
                     continue
-                if base in PROTECTED and not own and not entry.is_symlink():
+                if base in share and not own and not entry.is_symlink():
                     found.shared.append(name)
                 elif entry.is_dir(follow_symlinks=False):
                     waiting.append(name + "/")

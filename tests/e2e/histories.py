@@ -113,7 +113,9 @@ class History:
 
     def both(self):
         before, mine = marks(), users_lines()
-        started = {job: subprocess.Popen([*launcher(), *self.arguments(job)], stderr=subprocess.DEVNULL) for job in ROWS}
+        started = {
+            job: subprocess.Popen([*launcher(), *self.arguments(job)], stderr=subprocess.DEVNULL) for job in ROWS
+        }
         for job in [job for job, process in started.items() if process.wait() != 2]:
             self.judge(job, before, mine)
 

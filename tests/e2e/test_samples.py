@@ -13,7 +13,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.conftest import COMMAND, ROOT, cli, git, read_csv, repository, write
+from tests.conftest import ROOT, cli, git, read_csv, repository, write
+from tests.support.launcher import launcher
 from tests.support.sample_workers import RISKS, SOURCES, auditor, gatekeeper, make_sample, translated, translator
 from tests.support.scripted import edit, report, run, steps
 
@@ -36,7 +37,7 @@ spawn-agents run checks/job.toml --no-project-config --on-approval abort --expor
 @pytest.fixture
 def programs(tmp_path, monkeypatch):
     """A folder on PATH that holds `spawn-agents`."""
-    write(tmp_path / "bin/spawn-agents", f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n').chmod(0o755)
+    write(tmp_path / "bin/spawn-agents", f'#!/bin/sh\nexec {shlex.join(launcher())} "$@"\n').chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     return tmp_path / "bin"
 

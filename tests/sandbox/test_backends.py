@@ -3,13 +3,13 @@
 import asyncio
 import os
 import pwd
+import site
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-import pool
 import pytest
 import uvloop
 
@@ -122,7 +122,7 @@ def test_a_cancelled_capture_leaves_no_process_or_descriptor(box):
 def promises_hold_for_an_ordinary_user():
     nobody, root = pwd.getpwnam("nobody"), Path(__file__).parents[2]
     user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [], "cwd": "/", "text": True}
-    env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": os.pathsep.join([str(root), *pool.getsitepackages()])}
+    env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": os.pathsep.join([str(root), *site.getsitepackages()])}
     for python in (PYTHON, "/usr/bin/python3"):
         with suppress(OSError):
             if not subprocess.run([python, "-c", "import batch, pytest, uvloop"], env=env, **user).returncode:
@@ -134,7 +134,7 @@ def promises_hold_for_an_ordinary_user():
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
         env |= {"SANDBOX_TEST_FOLDER": in_sight, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         flags = ["-q", "--noconftest", "-p", "no:cacheprovider", f"--basetemp={temporary}/t"]
-        suites = [root / f"tests/test_sandbox_{name}.py" for name in ("conformance", "files")]
+        suites = sorted(root.glob("tests/contracts/test_sandbox*.py"))
         done = subprocess.run([python, "-m", "pytest", *flags, *suites], env=env, capture_output=True, **user)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -17,6 +17,8 @@ from tests.conftest import ROOT, until
 HUB = "10.77.0.1"
 PATH = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
 _QUIET = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+# By default Dask measures itself a hundred times a second, also when it has no work.
+_IDLE = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False", "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s"}
 
 
 @cache
@@ -100,7 +102,7 @@ class Network:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         for name in ("tmp", "home"):
             (folder / name).mkdir()
-        env = {"PATH": PATH, "HOME": f"{folder}/home", "TMPDIR": f"{folder}/tmp", **(variables or {})}
+        env = {"PATH": PATH, "HOME": f"{folder}/home", "TMPDIR": f"{folder}/tmp", **_IDLE, **(variables or {})}
         with open(folder / "log", "w") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             command = [shutil.which("ip"), "netns", "exec", namespace, *command]

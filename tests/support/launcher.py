@@ -22,9 +22,8 @@ def _start_up(environment):
     """What a process cannot take over once it has started."""
     if sys.platform != "linux":
         return None
-    network = os.readlink("/proc/thread-self/ns/net")
     umask = re.findall(r"Umask:.*", Path("/proc/self/status").read_text())
-    return network, umask, {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    return umask, {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
 
 
 _ENVIRONMENT = dict(os.environ)
@@ -36,11 +35,12 @@ def launcher(env=None, **popen):
     can_fork = _USUAL and popen.keys() <= {"cwd", "timeout"}
     if not can_fork or _start_up(os.environ if env is None else env) != _USUAL:
         return FRESH
-    return [sys.executable, "-I", "-S", _SCRIPT, "ask", _server(next(_turns))]
+    return [sys.executable, "-I", "-S", _SCRIPT, "ask", _server(next(_turns), os.readlink("/proc/thread-self/ns/net"))]
 
 
 @cache
-def _server(number):
+def _server(number, network):
+    """One stays in the network of the thread that started it."""
     folder = tempfile.TemporaryDirectory(prefix="preloaded-", dir=_ENVIRONMENT.get("TMPDIR", "/tmp"))
     env = {name: value for name, value in _ENVIRONMENT.items() if not name.startswith("OPENAI_")}
     with socket.create_server(address := f"{folder.name}/{number}", family=socket.AF_UNIX) as listener:

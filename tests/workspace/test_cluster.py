@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import KEY, ROOT, cli, git, read_csv, repository, until, write
-from tests.support.cluster import HUB, PATH, Network, up, why_not
+from tests.support.cluster import HUB, PATH, up
+from tests.support.launcher import launcher
 from tests.support.sample_workers import RISKS, SOURCES, auditor, make_sample, translated, translator
 from tests.support.scripted import call, report, report_output, run, steps, together
 from tests.workspace.test_checkout import behind
@@ -23,27 +24,10 @@ from tests.workspace.test_checkout import behind
 pytestmark = pytest.mark.xdist_group("cluster")
 
 
-@pytest.fixture(scope="module")
-def network(tmp_path_factory):
-    if reason := why_not():
-        pytest.skip(reason)
-    with Network(tmp_path_factory.getbasetemp()) as network:
-        yield network
-
-
 @pytest.fixture(autouse=True)
 def _at_hub(network):
     with network.at_hub():
         yield
-
-
-@pytest.fixture(scope="module")
-def cluster(network):
-    """Two nodes of two slots. A test that kills one starts another."""
-    scheduler = network.scheduler()
-    scheduler.nodes = [network.node(scheduler), network.node(scheduler)]
-    up(scheduler, *scheduler.nodes)
-    return scheduler
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +43,9 @@ def on_cluster(job, cluster):
 
 def run_on(job, address, *flags, code=0, **waits):
     """Gives what the command printed. `waits` shortens the waits for a scheduler or a node."""
-    main = f"from batch.workspace.remote import cluster; vars(cluster).update({waits}); from batch.cli.app import main; main()"
-    command = [sys.executable, "-c", main, *job.command("--tools", "all", "--cluster", address, *flags)]
+    shorten = f"from batch.workspace.remote import cluster; vars(cluster).update({waits})"
+    command = [sys.executable, "-c", f"{shorten}; from batch.cli.app import main; main()"] if waits else launcher()
+    command = [*command, *job.command("--tools", "all", "--cluster", address, *flags)]
     done = subprocess.run(command, input="", capture_output=True, text=True)
     assert done.returncode == code and "Traceback" not in done.stderr, done.stderr
     return done.stderr
@@ -202,7 +187,9 @@ def test_a_workspace_inside_a_repository_keeps_its_history_and_ignore_rules(job,
     write(home / ".config/git/ignore", "*.tmp\n")
     server.script = steps(run("git show main:part/a.txt; echo new | tee a.txt x.log > x.tmp"), report_output)
     on_cluster("--agent", "worker", "-C", "part", *(["--checkout", checkout] if checkout else []))
-    assert (outputs(job), "x." in job.column("changed_files")[0]) == (["old"], False)
+    printed, _, dropped = outputs(job)[0].partition("\n")
+    assert (printed, "x." in job.column("changed_files")[0]) == ("old", False)
+    assert "x.log" in dropped and "x.tmp" in dropped
     assert Path("part/a.txt").read_text() == ("old\n" if checkout else "new\n")
     assert not checkout or "+new" in next(Path("out.csv.patches").iterdir()).read_text()
 

@@ -10,7 +10,8 @@ from enum import IntEnum
 from batch.sandbox.backends.toolchains import links_to, toolchains
 from batch.sandbox.environment import CERTIFICATES, confined_env
 from batch.sandbox.policy import Mount, Policy
-from batch.workspace.secrets.sight import hidden_in_installs, homes, is_denied
+from batch.workspace.secrets.installs import hidden_in_installs
+from batch.workspace.secrets.sight import homes, is_denied
 from batch.workspace.tree import within
 
 # Parts of the system's folders that hold people's data.

@@ -61,6 +61,8 @@ class RemoteWorkspace:
         if not is_plain(name):
             raise self._link.drop(f"it gave {name!r} as the name of a file", unfit=True)
         self._files.require_in_sight(name, path)
+        if data is None and self._clone and not self._permissions.writes:
+            real.require_in_sight(name, path)
         if data is None and not self._clone and self._stayed_here(name):
             return name, real.read(real.resolve(name))
         return name, data

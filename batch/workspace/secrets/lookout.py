@@ -11,7 +11,9 @@ from pathlib import Path
 
 from batch.core.changes import TEMPORARY
 from batch.workspace.secrets import credentials
-from batch.workspace.secrets.sight import Sight, is_installed, is_named_as_secret, secrets_of_toolchain
+from batch.workspace.secrets.installs import secrets_of_toolchain
+from batch.workspace.secrets.names import is_installed, is_named_as_secret
+from batch.workspace.secrets.sight import Sight
 from batch.workspace.tree import ask_git, within
 from batch.workspace.view import Stamp, stamp
 

@@ -3,45 +3,31 @@
 import os
 import pwd
 import re
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 
 from batch.workspace.secrets import credentials
+from batch.workspace.secrets.denied import is_denied
+from batch.workspace.secrets.names import (
+    PATH_ENDS,
+    SECRET_FOLDERS,
+    has_secret_name,
+    is_example,
+    is_installed,
+    is_named_as_secret,
+    is_plain_certificate,
+)
 from batch.workspace.tree import ask_git, repository_of, within
 from batch.workspace.view import Stamp, stamp
+
+__all__ = ["DENIED", "OWN", "PRIVATE", "SECRET", "Sight", "homes", "is_denied"]
 
 DENIED = "Codex's settings deny it"
 OWN = "it belongs to this job"
 PRIVATE = "it is a private part of the home directory, and may hold secrets"
 SECRET = "it may hold secrets"
 
-_NAMES = """
-    .netrc _netrc .npmrc .yarnrc.yml .pypirc pip.conf .condarc .git-credentials .pgpass .my.cnf .mylogin.cnf .htpasswd
-    .s3cfg .boto .dockercfg .vault-token .vault_pass .terraformrc .sentryclirc .dev.vars .secrets .flaskenv .renviron
-    .mcp.json .claude.json .credentials.json credentials kubeconfig token.json local.settings.json wp-config.php
-    key.properties keystore.properties id_rsa id_dsa id_ecdsa id_ed25519
-"""
-_SECRET_NAMES = frozenset(_NAMES.split())
-_ENDINGS = (
-    *(".env", ".envrc", ".pem", ".key", ".p8", ".p12", ".pfx", ".jks", ".keystore", ".ppk", ".kdbx", ".keytab"),
-    *(".ovpn", ".kubeconfig", ".tfvars", ".tfvars.json", ".tfstate", ".tfstate.backup"),
-)
-_PATTERNS = re.compile(
-    r"\.env(rc)?[-_.].*|\.\w+_history|id_(rsa|dsa|ecdsa|ed25519)[-_.].*(?<!\.pub)"
-    r"|(.*[-_.])?(secrets?|credentials|client_secret.*|service[-_]?account.*|adminsdk.*)\.(json|ya?ml|toml|ini)"
-)
-_LIKELY = re.compile("env|_history|id_|secret|credentials|account|adminsdk").search  # Far quicker than the patterns.
-_FOLDERS = frozenset((".ssh", ".gnupg", ".aws", ".azure", ".kube", ".password-store", ".secrets"))
-_PATHS = (
-    *("/.codex/auth.json", "/.codex/config.toml", "/.claude/settings.local.json", "/.docker/config.json"),
-    *("/gh/hosts.yml", "/.m2/settings.xml", "/.bundle/config", "/composer/auth.json", "/etc/npmrc"),
-)
-_PATH_ENDS = {"config", "FETCH_HEAD", "HEAD", *(path.rpartition("/")[2] for path in _PATHS)}
-_EXAMPLE = re.compile(r"(^|[-_.])(example|sample|template|tmpl|tpl|dist)($|\.)")
-_PEM_BLOCK = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----")
-_PACKAGES = ("node_modules", "site-packages", "dist-packages")
 _SKILLS = (".codex/skills", ".agents/skills")
 _ALL_HOMES = ("/home", "/Users", "/mnt/c/Users")
 
@@ -95,13 +81,13 @@ class Sight:
             return list(names)
         self._note_includes(folder)
         known = {*self._named_by, *self._linked_from_home, *(self.settled or ())}
-        here = {path[len(start) :] for path in known if path.startswith(start)} | _PATH_ENDS
+        here = {path[len(start) :] for path in known if path.startswith(start)} | PATH_ENDS
         here |= set(names) if "/logs/refs/" in start else set()
         return [
             name
             for name in names
             if name in here
-            or _has_secret_name(name.lower())
+            or has_secret_name(name.lower())
             or (self.denied and is_denied(self._meant(start + name), self.denied))
         ]
 
@@ -139,9 +125,9 @@ class Sight:
         if os.path.islink(path):
             self.follow(path)
             return bool(self.why_hidden(os.path.realpath(path)))
-        if _EXAMPLE.search(os.path.basename(path).lower()) or self._is_tracked(path):
+        if is_example(path) or self._is_tracked(path):
             return False
-        return not any(map(is_installed, self._folders_of(path))) and not _is_plain_certificate(path)
+        return not any(map(is_installed, self._folders_of(path))) and not is_plain_certificate(path)
 
     def _is_named_as_secret(self, path: str) -> bool:
         folder, name = os.path.split(path)
@@ -150,7 +136,7 @@ class Sight:
 
     def _in_secret_folder(self, folder: str) -> bool:
         meant = self._meant(folder)
-        return not _FOLDERS.isdisjoint(meant.removeprefix(os.path.commonpath([meant, self.workspace])).split("/"))
+        return not SECRET_FOLDERS.isdisjoint(meant.removeprefix(os.path.commonpath([meant, self.workspace])).split("/"))
 
     def _folders_of(self, path: str) -> Iterator[str]:
         while not within(self.workspace, self._meant(path := os.path.dirname(path))):
@@ -188,7 +174,7 @@ class Sight:
     def _target_of(self, link: str) -> dict[str, str]:
         if is_denied(self._meant(link), self.denied):
             return {os.path.realpath(link): DENIED}
-        secret = self._is_named_as_secret(link) and not _EXAMPLE.search(os.path.basename(link).lower())
+        secret = self._is_named_as_secret(link) and not is_example(link)
         return {os.path.realpath(link): SECRET} if secret else {}
 
     def _meant(self, path: str) -> str:
@@ -247,98 +233,6 @@ def _homes(named: str) -> tuple[str, ...]:
     with suppress(KeyError):  # Containers run as users that have no entry.
         found.append(pwd.getpwuid(os.getuid()).pw_dir)
     return tuple(map(os.path.realpath, found))
-
-
-def is_denied(path: str, denied: tuple[str, ...]) -> bool:
-    return bool(denied and _compiled(denied).match(path))
-
-
-def is_named_as_secret(path: str) -> bool:
-    return _has_secret_name(path.rpartition("/")[2].lower()) or path.lower().endswith(_PATHS)
-
-
-def is_installed(folder: str) -> bool:
-    """Whether the folder holds installed packages, whose keys and certificates are public."""
-    name = os.path.basename(folder)
-    marks = ("modules.txt", "autoload.php", "bundle") if name == "vendor" else ("conda-meta",)
-    return name in _PACKAGES or any(os.path.exists(f"{folder}/{mark}") for mark in marks)
-
-
-@lru_cache(maxsize=32)
-def hidden_in_installs(system: tuple[str, ...], toolchains: tuple[str, ...], denied: tuple[str, ...]) -> list[str]:
-    """What is out of sight in the system's folders and in toolchains. They are too large to be searched each time."""
-    hidden = [path for folder in toolchains for path in secrets_of_toolchain(folder)]
-    hidden += _secrets_of_system(os.path.realpath("/etc"))
-    for pattern in denied:
-        start = _fixed_start(pattern)
-        for folder in (*system, *toolchains):
-            if within(start, folder) or within(folder, start):
-                hidden += _denied_in(max(start, folder, key=len), denied)
-    return hidden
-
-
-def secrets_of_toolchain(folder: str) -> Iterator[str]:
-    for place in (folder, f"{folder}/etc"):
-        with suppress(OSError):
-            paths = [f"{place}/{name}" for name in os.listdir(place)]
-            named = [path for path in paths if is_named_as_secret(path) and os.path.isfile(path)]
-            yield from (path for path in named if not _is_plain_certificate(path))
-
-
-def _secrets_of_system(folder: str) -> Iterator[str]:
-    """What other users may not read, since a job may run as root, and settings that hold a password."""
-    with suppress(OSError):
-        for entry in list(os.scandir(folder)):
-            if entry.is_symlink() or not os.access(entry.path, os.R_OK):
-                continue
-            status = entry.stat()
-            if not status.st_mode & stat.S_IROTH or entry.name == "codex":
-                if os.listdir(entry.path) if entry.is_dir() else status.st_size:
-                    yield entry.path
-            elif entry.is_dir():
-                yield from _secrets_of_system(entry.path)
-            elif entry.name in ("environment", "npmrc") or _has_secret_name(entry.name):
-                yield from [entry.path] if credentials.holds_a_password(entry.path) else []
-
-
-def _denied_in(path: str, denied: tuple[str, ...]) -> Iterator[str]:
-    if is_denied(path, denied):
-        yield path
-    elif path not in ("/proc", "/sys"):
-        with suppress(OSError):
-            for entry in list(os.scandir(path)):
-                if entry.is_dir(follow_symlinks=False) or is_denied(entry.path, denied):
-                    yield from _denied_in(entry.path, denied)
-
-
-def _fixed_start(pattern: str) -> str:
-    fixed, *rest = re.split(r"/(?=[^/]*[*?])", pattern, maxsplit=1)
-    return os.path.realpath(fixed or "/") if fixed or rest else "/"
-
-
-@cache
-def _compiled(denied: tuple[str, ...]) -> re.Pattern[str]:
-    """A pattern covers what is inside the folders that it matches, and counts by either name if it begins at a link."""
-    wildcards = {"/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    forms = []
-    for pattern in denied:
-        rest = re.search(r"/[^/]*[*?].*|$", pattern := pattern.rstrip("/"), re.DOTALL)
-        for form in {pattern, _fixed_start(pattern).rstrip("/") + (rest[0] if rest else "")}:
-            parts = re.split(r"(/\*\*(?=/|$)|\*\*|\*|\?)", form)
-            forms.append("".join(wildcards.get(part) or re.escape(part) for part in parts))
-    ignoring_case = re.IGNORECASE if os.uname().sysname == "Darwin" else 0
-    return re.compile(f"(?:{'|'.join(forms)})(?:/|$)", re.DOTALL | ignoring_case)
-
-
-def _has_secret_name(name: str) -> bool:
-    return name in _SECRET_NAMES or name.endswith(_ENDINGS) or bool(_LIKELY(name) and _PATTERNS.fullmatch(name))
-
-
-def _is_plain_certificate(path: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        kinds = _PEM_BLOCK.findall(file.read(2**22)) if path.lower().endswith((".pem", ".key")) else []
-        return bool(kinds) and all(re.search(rb"CERTIFICATE|PUBLIC KEY|CRL|PARAMETERS", kind) for kind in kinds)
-    return False
 
 
 def _links_in(folder: str) -> list[str]:
