@@ -1,5 +1,6 @@
 import compileall
 import csv
+import gc
 import json
 import os
 import subprocess
@@ -17,7 +18,7 @@ from tests.support.scripted import Server
 ROOT = Path(__file__).parent.parent
 KEY = "sk-test-0123456789abcdefghij"
 COMMAND = FRESH
-_LONG = ("e2e/", "test_project.py", "for_an_ordinary_user")
+_LONG = ("test_real_model.py", "for_an_ordinary_user", "e2e/", "test_project.py")
 _CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -25,13 +26,16 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    if not hasattr(config, "workerinput"):  # Or under PYTHONDONTWRITEBYTECODE each new process compiles it all.
+    if hasattr(config, "workerinput"):  # The cores are taken, so the model's threads would only wait for each other.
+        os.environ.setdefault("OMP_THREAD_LIMIT", "1")
+    else:  # Or under PYTHONDONTWRITEBYTECODE each new process compiles it all.
         compileall.compile_dir(ROOT / "batch", quiet=2)
 
 
 def pytest_collection_modifyitems(items):
     """Long tests start first, so that no core waits for one at the end."""
-    items.sort(key=lambda item: not any(name in item.nodeid for name in _LONG))
+    items.sort(key=lambda item: [name not in item.nodeid for name in _LONG])
+    gc.freeze()  # What has been imported need not be searched for cycles again and again.
 
 
 def pytest_sessionfinish(session):

@@ -11,7 +11,7 @@ import pytest
 from batch.llm.local import model_file
 from tests.conftest import ROOT, cli, until
 
-pytestmark = [pytest.mark.xdist_group("model"), pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 QUICKSTART = ROOT / "sample_jobs/quickstart"
 
 

@@ -34,6 +34,13 @@ spawn-agents run checks/job.toml --no-project-config --on-approval abort --expor
 """
 
 
+@pytest.fixture(autouse=True)
+def _python(monkeypatch):
+    """Each row starts python3, and a version manager's shim takes ten times as long as Python itself."""
+    if "/shims/" in (shutil.which("python3") or ""):
+        monkeypatch.setenv("PATH", f"{os.path.dirname(os.path.realpath(sys.executable))}:{os.environ['PATH']}")
+
+
 @pytest.fixture
 def programs(tmp_path, monkeypatch):
     """A folder on PATH that holds `spawn-agents`."""

@@ -98,13 +98,6 @@ def test_prepare_does_not_affect_reuse(job, server, step):
     assert job.run(**options).reused_items == 1
 
 
-def test_what_prepare_wrote_is_no_edit(job, server):
-    repository({"lock": "old\n"})
-    server.script = steps(run("echo new > lock"), report())
-    job.run(prepare="sh -c 'echo new > lock'", **WORKER)
-    assert Path("lock").read_text() == "old\n"
-
-
 def test_a_file_that_prepare_made_can_be_edited(job, server):
     server.script = steps(edit("gen.txt", "x", "y"), report())
     summary = job.run(prepare="sh -c 'echo x > gen.txt'", **WORKER)

@@ -3,9 +3,9 @@
 Arguments: the descriptor of a socket to the runner, then the program. It starts often, so it imports little.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import os
-import signal
 import sys
 from contextlib import suppress
 
@@ -33,8 +33,8 @@ def main(line: int, argv: list[str]) -> int:
 
 def become(line: int, argv: list[str]) -> int:
     os.setsid()
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
+    for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(ignored_by_python, _signal.SIG_DFL)
     env = {name.removeprefix(PREFIX): value for name, value in os.environ.items() if name.startswith(PREFIX)}
     try:
         os.execvpe(argv[0], argv, env)
@@ -48,12 +48,12 @@ def kill_at_hang_up(line: int, child: int) -> None:
     with suppress(OSError):
         os.read(line, 1)
     with suppress(OSError):
-        os.kill(child, signal.SIGKILL)
+        os.kill(child, _signal.SIGKILL)
 
 
 def kill_group(leader: int) -> None:
     with suppress(OSError):
-        os.killpg(leader, signal.SIGKILL)
+        os.killpg(leader, _signal.SIGKILL)
 
 
 def kill_orphans() -> None:
@@ -64,7 +64,7 @@ def kill_orphans() -> None:
             for pid in filter(str.isdigit, os.listdir("/proc")):
                 with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
                     if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                        os.kill(int(pid), signal.SIGKILL)
+                        os.kill(int(pid), _signal.SIGKILL)
                         kill_group(int(pid))
             os.wait()
 

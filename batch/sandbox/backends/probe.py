@@ -14,7 +14,7 @@ from batch.sandbox.policy import Command, Mount, Policy
 
 _SECONDS = 30
 _TRIAL = """
-import os, socket, sys
+import os, sys, _socket as socket
 from contextlib import suppress
 runner, tcp, udp, socket_file, *files = sys.argv[1:]
 for file in files:

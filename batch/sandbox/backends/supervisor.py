@@ -7,16 +7,17 @@ and times: those are changed here, on a file that is held open, and only if it i
 An approved command is not under Landlock. Its calls go ahead unless they would change what its copy borrows, which
 guards against a mistake: the command has the user's rights.
 
-Arguments: the descriptor of a file of settings, then the program.
+Arguments: the descriptor of a file of settings, then the program. It starts for every command, so it does without
+`signal` and `socket`, which take as long to import as Python takes to start.
 """
 
+import _signal  # type: ignore[import-not-found]
+import _socket
 import _thread
 import ctypes
 import errno
 import marshal
 import os
-import signal
-import socket
 import stat
 import struct
 import sys
@@ -125,16 +126,17 @@ class Supervisor:
         if not self._borrowed:
             self._kernel("capset", ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION, 0)), bytes(24))
             self._kernel("syscall", RESTRICT_SELF, rules := self._ruleset(), 0)
-        ours, theirs = socket.socketpair()
+        ours, theirs = _socket.socketpair()
         if not (child := os.fork()):
             self._become(argv, rules, theirs)
         theirs.close()
-        for listener in socket.recv_fds(ours, 1, 1)[1]:
+        for _, _, rights in ours.recvmsg(1, _socket.CMSG_LEN(4))[1]:
+            (listener,) = struct.unpack("i", rights)
             self._kernel("ioctl", listener, SET_FLAGS, SAME_CPU)
             # This copy holds the listener until the keeper kills it. Stragglers wait, where they would print errors.
             if not os.fork():
                 while True:
-                    signal.pause()
+                    _signal.pause()
             _thread.start_new_thread(self._serve, (listener,))
         while (ended := os.wait())[0] != child:
             pass
@@ -154,17 +156,16 @@ class Supervisor:
                     os.close(file)
         return rules
 
-    def _become(self, argv: list[str], rules: int | None, parent: socket.socket) -> None:
+    def _become(self, argv: list[str], rules: int | None, parent: _socket.socket) -> None:
         # Restricted once more, the program is in a domain of its own, and cannot signal or trace this process.
         if rules is not None:
             self._kernel("syscall", RESTRICT_SELF, rules, 0)
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
+        for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
+            _signal.signal(ignored_by_python, _signal.SIG_DFL)
         steps = ctypes.create_string_buffer(self._filter)
         program = struct.pack("HP", len(self._filter) // 8, ctypes.addressof(steps))
         listener = self._kernel("syscall", self._seccomp, SET_FILTER, WITH_LISTENER | NO_INTERRUPTS, program)
-        # socket.send_fds imports a module, and nobody is answering yet.
-        parent.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))])
+        parent.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener))])
         os.execve(argv[0], argv, self._env)
 
     def _serve(self, listener: int) -> None:

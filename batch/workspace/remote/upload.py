@@ -9,6 +9,7 @@ from batch.workspace.checkout import Clone
 from batch.workspace.pool import WorkspacePool
 from batch.workspace.remote.files import Items, Lister, item_at
 from batch.workspace.remote.history import History, history_of, top_of
+from batch.workspace.secrets.clones import clear
 from batch.workspace.tree import Tree
 
 
@@ -47,7 +48,7 @@ class Upload:
 
     async def of_clone(self, clone: Clone, packs: str) -> Items:
         """With what `setup` has written there."""
-        await asyncio.to_thread(self.pool.clear, clone)
+        await asyncio.to_thread(clear, clone, self.pool.tree_of(clone).sight)
         lister = Lister(Tree(clone.root), checkout=True)
         await asyncio.to_thread(lister.refresh)
         if self._history is None or not os.path.isdir(f"{clone.root}/.git/objects"):
