@@ -1,8 +1,9 @@
+import compileall
 import csv
+import gc
 import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -11,15 +12,30 @@ from hypothesis import HealthCheck, settings
 
 from batch import spawn_agents_on_csv
 from batch.config import places
+from tests.support.launcher import FRESH, launcher
 from tests.support.scripted import Server
 
 ROOT = Path(__file__).parent.parent
 KEY = "sk-test-0123456789abcdefghij"
-COMMAND = [sys.executable, "-m", "batch"]
+COMMAND = FRESH
+_LONG = ("test_real_model.py", "for_an_ordinary_user", "e2e/", "test_project.py")
 _CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # The cores are taken, so the model's threads would only wait for each other.
+        os.environ.setdefault("OMP_THREAD_LIMIT", "1")
+    else:  # Or under PYTHONDONTWRITEBYTECODE each new process compiles it all.
+        compileall.compile_dir(ROOT / "batch", quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    """Long tests start first, so that no core waits for one at the end."""
+    items.sort(key=lambda item: [name not in item.nodeid for name in _LONG])
+    gc.freeze()  # What has been imported need not be searched for cycles again and again.
 
 
 def pytest_sessionfinish(session):
@@ -76,6 +92,28 @@ def job(server, tmp_path, monkeypatch):
         process.communicate()
 
 
+@pytest.fixture(scope="session")
+def network(tmp_path_factory):
+    """Tests that use it belong to the xdist group "cluster"."""
+    from tests.support.cluster import Network, why_not
+
+    if reason := why_not():
+        pytest.skip(reason)
+    with Network(tmp_path_factory.getbasetemp()) as network:
+        yield network
+
+
+@pytest.fixture(scope="session")
+def cluster(network):
+    """Two nodes of two slots. A test that kills one starts another."""
+    from tests.support.cluster import up
+
+    scheduler = network.scheduler()
+    scheduler.nodes = [network.node(scheduler), network.node(scheduler)]
+    up(scheduler, *scheduler.nodes)
+    return scheduler
+
+
 class Job:
     """A job in the current folder: in.csv, with one row until `input` is called, to out.csv."""
 
@@ -124,7 +162,8 @@ def read_csv(path):
 
 
 def cli(*arguments, input="", **more):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], input=input, capture_output=True, text=True, **more)
+    command = [*launcher(**more), *map(str, arguments)]
+    done = subprocess.run(command, input=input, capture_output=True, text=True, **more)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

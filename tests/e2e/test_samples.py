@@ -13,7 +13,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.conftest import COMMAND, ROOT, cli, git, read_csv, repository, write
+from tests.conftest import ROOT, cli, git, read_csv, repository, write
+from tests.support.launcher import launcher
 from tests.support.sample_workers import RISKS, SOURCES, auditor, gatekeeper, make_sample, translated, translator
 from tests.support.scripted import edit, report, run, steps
 
@@ -33,10 +34,17 @@ spawn-agents run checks/job.toml --no-project-config --on-approval abort --expor
 """
 
 
+@pytest.fixture(autouse=True)
+def _python(monkeypatch):
+    """Each row starts python3, and a version manager's shim takes ten times as long as Python itself."""
+    if "/shims/" in (shutil.which("python3") or ""):
+        monkeypatch.setenv("PATH", f"{os.path.dirname(os.path.realpath(sys.executable))}:{os.environ['PATH']}")
+
+
 @pytest.fixture
 def programs(tmp_path, monkeypatch):
     """A folder on PATH that holds `spawn-agents`."""
-    write(tmp_path / "bin/spawn-agents", f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n').chmod(0o755)
+    write(tmp_path / "bin/spawn-agents", f'#!/bin/sh\nexec {shlex.join(launcher())} "$@"\n').chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     return tmp_path / "bin"
 
