@@ -1,12 +1,13 @@
 """Gives a command a flag for each job option."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from batch.cli.help import COMMON
 from batch.config.options import Options, as_flag, flag_of
 from batch.core.errors import Refused
 
@@ -15,12 +16,18 @@ Command = Callable[..., None]
 _ONCE = ("instruction", "instruction_file", "summarize", "setup", "prepare")
 
 
-def with_job_flags(keys: Collection[str] = Options.model_fields.keys()) -> Callable[[Command], Command]:
-    """The command gets them as `**flags`: text for pydantic to check, or None where a flag was not given."""
+def with_job_flags(
+    keys: Collection[str] = Options.model_fields.keys(), common: Sequence[str] = ()
+) -> Callable[[Command], Command]:
+    """The command gets them as `**flags`: text for pydantic to check, or None where a flag was not given.
+
+    Its help opens with the `common` ones, in that order.
+    """
 
     def decorate(command: Command) -> Command:
         own = [each for each in inspect.signature(command).parameters.values() if each.kind is not each.VAR_KEYWORD]
-        flags = [_parameter(key) for key in keys if key != "csv_path"]
+        flags = [_parameter(key, COMMON) for key in common]
+        flags += [_parameter(key, flag_of(key).group) for key in keys if key not in ("csv_path", *common)]
 
         @wraps(command)
         def with_flags(**given: Any) -> None:
@@ -40,7 +47,7 @@ def _only(key: str, values: list[str]) -> str:
     return values[0]
 
 
-def _parameter(key: str) -> inspect.Parameter:
+def _parameter(key: str, topic: str) -> inspect.Parameter:
     field, flag = Options.model_fields[key], flag_of(key)
     names, kind = flag.names, Any
     if field.annotation is bool:
@@ -57,7 +64,7 @@ def _parameter(key: str) -> inspect.Parameter:
         *names,
         help=f"{text} Default: {field.default}." if shown else text,
         metavar=flag.metavar or None,
-        rich_help_panel=flag.group,
+        rich_help_panel=topic,
         show_default=False,
         autocompletion=(lambda: choices) if (choices := _choices(field.annotation)) else None,
     )

@@ -8,12 +8,25 @@ from typer.core import TyperCommand, TyperGroup
 
 from batch.config.options import INPUT, LIMITS, MODEL, OUTPUT, TASK
 
-_FIRST_TOPICS = ("Arguments", TASK, INPUT, OUTPUT, MODEL, LIMITS)
+COMMON = "Most jobs need only these"
+_FIRST_TOPICS = ("Arguments", COMMON, TASK, INPUT, OUTPUT, MODEL, LIMITS)
 _NARROW = 60
 
 
 class GroupedCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """The examples follow the common options if there are any, so that both are on the first screen."""
+        topics = self._topics(ctx)
+        before_examples = COMMON if topics[COMMON] else list(topics)[-1]
+        for topic, rows in topics.items():
+            _section(formatter, topic, rows)
+            if topic == before_examples:
+                _examples(formatter, self.epilog)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        """The epilog is the examples, which are among the options."""
+
+    def _topics(self, ctx: Any) -> dict[str, list[tuple[str, str]]]:
         topics: dict[str, list[tuple[str, str]]] = {topic: [] for topic in _FIRST_TOPICS}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
@@ -22,11 +35,7 @@ class GroupedCommand(TyperCommand):
                 else:
                     topic = getattr(parameter, "rich_help_panel", None) or "Options"
                     topics.setdefault(topic, []).append((record[0].lstrip(" /"), record[1]))
-        for topic, rows in topics.items():
-            _section(formatter, topic, rows)
-
-    def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        _examples(formatter, self.epilog)
+        return topics
 
 
 class Group(TyperGroup):

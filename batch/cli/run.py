@@ -15,16 +15,27 @@ EXAMPLES = """
     spawn-agents run tickets.csv -i 'How urgent is this? {text}' \\
       --field 'urgency:low|medium|high' --max-cost 5
 
+    # See what a job file would send, and roughly what it would cost.
+    spawn-agents run job.toml --dry-run
+
     # Edit files in place, one file a row.
     spawn-agents run --glob 'src/**/*.py' -o done.csv --agent worker \\
       -i 'Translate the comments in {path} into English.'
-
-    # See what would be sent, and roughly what it would cost.
-    spawn-agents run job.toml --dry-run
 """
+_COMMON = (
+    "instruction",
+    "fields",
+    "output_csv_path",
+    "model",
+    "agent",
+    "max_concurrency",
+    "max_cost",
+    "limit",
+    "dry_run",
+)
 
 
-@with_job_flags()
+@with_job_flags(common=_COMMON)
 def run(
     csv_path: Annotated[
         str | None, typer.Argument(metavar="INPUT", help="A table, - for stdin, or a job file (.toml).")
