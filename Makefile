@@ -25,7 +25,7 @@ bench: $(READY) .venv-peers/.ready
 	.venv-peers/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
-# schemas/ and docs/options.md follow from the models.
+# schemas/ and docs/reference/options.md follow from the models.
 generate: $(READY)
 	$(BIN)/python -m tests.support.generated
 

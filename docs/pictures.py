@@ -1,4 +1,4 @@
-"""Makes watch.png and report.png from one run of the PR audit sample: `python -m docs.pictures`.
+"""Makes images/watch.png and report.png from one run of the PR audit sample: `python -m docs.pictures`.
 
 The command, git and the sandbox are real. The tests' scripted server stands in for the model.
 """
@@ -20,7 +20,7 @@ from tests.support.browser import chromium
 from tests.support.sample_workers import auditor, make_sample
 from tests.support.scripted import Server, say
 
-HERE = Path(__file__).resolve().parent
+IMAGES = Path(__file__).resolve().parent / "images"
 FLAGS = ["-q", "-j", "2", "--summarize", "What must not be merged?", "--fail-if", "\"result.risk\" = 'high'"]
 HELD = {"3", "4"}  # These are still at work when `watch` is pictured.
 
@@ -63,13 +63,13 @@ def save_watch(browser, svg):
     local = re.sub(r"@font-face\s*{.*?}", "", svg, flags=re.DOTALL).replace("Fira Code", "DejaVu Sans Mono, Menlo")
     page = browser.new_page(viewport={"width": 1200, "height": 900}, offline=True)
     page.set_content(f'<body style="margin: 0">{local}')
-    page.locator("svg").first.screenshot(path=HERE / "watch.png", omit_background=True)
+    page.locator("svg").first.screenshot(path=IMAGES / "watch.png", omit_background=True)
 
 
 def save_report(browser, report):
     page = browser.new_page(viewport={"width": 1200, "height": 600}, offline=True)
     page.goto(report.as_uri())
-    page.screenshot(path=HERE / "report.png", full_page=True)
+    page.screenshot(path=IMAGES / "report.png", full_page=True)
 
 
 def main():

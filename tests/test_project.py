@@ -17,7 +17,7 @@ from batch.cli.app import app
 from tests.conftest import ROOT, cli, git
 from tests.support.generated import generated
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_generated_files_are_current():
@@ -36,13 +36,43 @@ def test_events_and_sample_jobs_meet_the_published_schemas(job):
 
 
 def test_every_command_is_documented():
-    page = (ROOT / "docs/commands.md").read_text()
+    page = (ROOT / "docs/reference/commands.md").read_text()
     assert [name for name in typer.main.get_command(app).commands if f"`{name}" not in page] == []
 
 
-def test_links_between_pages_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def links(page):
+    """Each link within the repository, as a file and an anchor."""
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_a_file_and_a_heading():
+    broken = [
+        f"{page.name}: {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_index_leads_to_every_page():
+    index = ROOT / "docs/index.md"
+    assert set(PAGES) - {target for target, _ in links(index)} == {ROOT / "README.md", index}
+
+
+def test_pages_that_messages_name_exist():
+    named = {name for path in ROOT.glob("batch/**/*.py") for name in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
 
 
 def test_starting_the_command_imports_nothing_heavy():

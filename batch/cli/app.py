@@ -59,7 +59,7 @@ def _add(topic: str, command: Callable[..., None], examples: str = "") -> None:
 
 _add(RUN, run.run, run.EXAMPLES)
 _add(RUN, ask, "spawn-agents ask 'Review this branch with one agent each for security and tests.'")
-_add(RUN, mcp, "spawn-agents mcp --max-cost 5  # docs/mcp.md adds it to Codex and Claude Code.")
+_add(RUN, mcp, "spawn-agents mcp --max-cost 5  # docs/how-to/use-over-mcp.md adds it to Codex and Claude Code.")
 _add(LOOK, reading.status, "spawn-agents status audit.csv")
 _add(LOOK, watch, "spawn-agents watch audit.csv")
 _add(LOOK, reading.show, "spawn-agents show audit.csv 41 --follow")

@@ -41,5 +41,5 @@ def check_cluster(address: str, workspace: Path, specs: Sequence[TaskSpec]) -> N
         if (permissions.network or permissions.prepared) and not address.startswith("tls://"):
             raise Refused(
                 "With --network-access or --prepare a command could reach the scheduler, and through it run code "
-                "outside the sandbox. Give a tls:// address: docs/cluster.md shows how."
+                "outside the sandbox. Give a tls:// address: docs/how-to/use-a-cluster.md shows how."
             )

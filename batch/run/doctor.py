@@ -34,7 +34,7 @@ _TASK = "Read the file word.txt. Then call report_agent_job_result with the word
 _JOB = {"glob": "word.txt", "output_csv_path": "word.csv", "instruction": _TASK, "fields": ["word"], "tools": "files"}
 _SECONDS = 30  # For each reply.
 _HURRIED = RetryPolicy(first_retry=0.01, probe=0.5, outage=1, short_outage=1, rate_limit=0)
-_TOOLS_FIX = "Use a model that can call tools, and set the server up for it: see docs/servers.md."
+_TOOLS_FIX = "Use a model that can call tools, and set the server up for it: see docs/reference/servers.md."
 
 
 @dataclass(frozen=True)
@@ -166,5 +166,7 @@ def _failed(name: str, error: Exception) -> Check:
     detail, _, fix = _cause(error).rpartition("; ")
     if isinstance(error, JobStopped) and fix.startswith(("check ", "try ")):
         return Check(name, False, detail, f"{fix[0].upper()}{fix[1:]}.")
-    fix = "Change the setting that the server names (see docs/servers.md), or try later if it is busy or down."
+    fix = (
+        "Change the setting that the server names (see docs/reference/servers.md), or try later if it is busy or down."
+    )
     return Check(name, False, _cause(error), fix)

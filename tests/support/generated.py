@@ -37,7 +37,7 @@ def generated():
         "events": event_schema(),
     }
     files = {ROOT / f"schemas/{name}.schema.json": json.dumps(each, indent=2) + "\n" for name, each in schemas.items()}
-    page = ROOT / "docs/options.md"
+    page = ROOT / "docs/reference/options.md"
     return files | {page: page.read_text().partition(MARK)[0] + MARK + "".join(option_tables())}
 
 

@@ -315,7 +315,7 @@ def test_a_scheduler_that_is_not_there_is_refused(job):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not on PATH")
 def test_tls_as_documented_admits_only_holders_of_a_key_which_commands_cannot_read(job, server, network, monkeypatch):
     making, settings = re.findall(
-        r"```sh\n((?:openssl|export DASK).*?)```", (ROOT / "docs/cluster.md").read_text(), re.S
+        r"```sh\n((?:openssl|export DASK).*?)```", (ROOT / "docs/how-to/use-a-cluster.md").read_text(), re.S
     )
     keys = network.folder / "keys"
     keys.mkdir()

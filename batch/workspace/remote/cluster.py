@@ -98,7 +98,7 @@ class Cluster:
             cause = one_line(str(error.__cause__ or error), 300) or "it does not answer"
             raise Refused(
                 f"The Dask scheduler at {self._address} cannot be reached: {cause}. Check that it is running, the "
-                "address, and for tls:// the certificates: docs/cluster.md shows how."
+                "address, and for tls:// the certificates: docs/how-to/use-a-cluster.md shows how."
             ) from None
 
     async def _close(self) -> None:
