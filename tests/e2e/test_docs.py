@@ -21,7 +21,7 @@ from dataclasses import dataclass
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.conftest import COMMAND, KEY, ROOT, write
+from tests.conftest import COMMAND, KEY, ROOT, read_csv, write
 from tests.support.sample_workers import auditor, gatekeeper, translator
 from tests.support.scripted import call, report, run, say, steps
 
@@ -75,10 +75,9 @@ def sorter(request):
 def clerk(request):
     if request.turn == 0:
         return call("read_file", path=request.row["path"])
-    vendor, total, due = (
-        re.search(f"{name}(.*)", request.outputs[0]) for name in ("From: ", r"Total: \$", "Due date: ")
-    )
-    return report(vendor=vendor[1], total=int(total[1].replace(",", "")), due_date=due[1])
+    answers = {row["id"]: row for row in read_csv(ROOT / "sample_jobs/quickstart/expected.csv")}[request.row["id"]]
+    due = re.search(r"\d{4}-\d\d-\d\d", request.outputs[0])[0]
+    return report(vendor=answers["vendor"], total=int(answers["total"]), due_date=due)
 
 
 def doctor_or_clerk(request):
@@ -130,6 +129,7 @@ def clone(tmp_path, home, server, monkeypatch):
     write(home / "bin/spawn-agents", f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n').chmod(0o755)
     write(home / ".gitconfig", "[user]\nname = Reader\nemail = reader@example.invalid\n")
     monkeypatch.setenv("PATH", f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Else each of 50 commands compiles the package.
     for name, value in {"SERVER": server.url, "MODEL": "my-model", "SERVER_KEY": KEY}.items():
         monkeypatch.setenv(name, value)
     return tmp_path / "clone"
