@@ -192,9 +192,7 @@ def validated(values: Mapping[str, Any], source: str | None) -> dict[str, Any]:
         key = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
             by_flag = {as_flag(known)[2:].replace("-", "_"): known for known in Options.model_fields}
-            hint = (
-                suggest(by_flag.get(key, key), Options.model_fields) or " See docs/reference/options.md for the keys."
-            )
+            hint = suggest(by_flag.get(key, key), Options.model_fields) or " See docs/reference/options.md."
             raise Refused(f"{source}: unknown key {key!r}.{hint}") from None
         place = f"{source}: {key}" if source else as_flag(key)
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -166,7 +166,5 @@ def _failed(name: str, error: Exception) -> Check:
     detail, _, fix = _cause(error).rpartition("; ")
     if isinstance(error, JobStopped) and fix.startswith(("check ", "try ")):
         return Check(name, False, detail, f"{fix[0].upper()}{fix[1:]}.")
-    fix = (
-        "Change the setting that the server names (see docs/reference/servers.md), or try later if it is busy or down."
-    )
+    fix = "Change the setting that the server names (docs/reference/servers.md), or try later if it is busy or down."
     return Check(name, False, _cause(error), fix)

@@ -118,7 +118,7 @@ def models(home):
 # A page sleeps to let a job get somewhere. Here `sleep` lasts until it has.
 AWAITED = {
     "tutorial": "test -e ~/inv-05",
-    "handle-approvals": "spawn-agents status asked.csv 2>&1 | grep 'asks to' > /dev/null",
+    "handle-approvals": "grep -q 'asks to' ~/log",
     "watch-a-job": "test -e ~/T-1 -a -e ~/T-2 && spawn-agents status slow.csv | grep '2 running' > /dev/null",
 }
 
@@ -129,7 +129,7 @@ def clone(tmp_path, home, server, monkeypatch):
     write(home / "bin/spawn-agents", f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n').chmod(0o755)
     write(home / ".gitconfig", "[user]\nname = Reader\nemail = reader@example.invalid\n")
     monkeypatch.setenv("PATH", f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Else each of 50 commands compiles the package.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or every command compiles the package anew.
     for name, value in {"SERVER": server.url, "MODEL": "my-model", "SERVER_KEY": KEY}.items():
         monkeypatch.setenv(name, value)
     return tmp_path / "clone"
@@ -146,7 +146,7 @@ def run_in_one_shell(blocks, folder, log, awaited):
     script = f"""
         set -o pipefail
         trap 'echo "@failed $?"' ERR
-        sleep() {{ until {awaited}; do kill -0 $! || return; command sleep 0.2; done; }}
+        sleep() {{ until {awaited}; do kill -0 $! || return; command sleep 0.3; done; }}
     """
     script += "".join(f"\necho @block\n{block.as_shell()}" for block in blocks)
     with log.open("a") as file:
