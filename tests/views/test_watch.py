@@ -85,7 +85,7 @@ async def test_a_finished_job_is_browsed_to_its_last_row_and_cannot_be_steered(j
         for row in (7, 90, 7):
             await view.press("n")
             await view.sees(f"›row-{row} ", f"─ row-{row} ", "too hard")
-        await view.pilot.click("Rows", offset=(5, 3))
+        await view.pilot.click("RowList", offset=(5, 3))
         await view.sees("›row-8 ")
         await view.press("m")
         await view.sees("The job is not running")
