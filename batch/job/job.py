@@ -25,7 +25,7 @@ from batch.core.text import read_text
 from batch.job.schema import Schema, result_schema
 from batch.llm.cost import Prices
 from batch.llm.endpoint import Endpoint
-from batch.workspace.secrets.sight import is_denied
+from batch.sandbox.secrets.denied import is_denied
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,11 +21,12 @@ from batch.run.load import load, open_input
 from batch.run.outputs import Reports, check_export, check_output, own_files, summary_path
 from batch.run.recovery import Recovery, plan_recovery
 from batch.run.reuse import Reuse, decide, seconds_outside_counts
+from batch.sandbox.secrets.denied import is_denied
 from batch.worker.contract import Task, Worker
 from batch.worker.tools.base import Tool
 from batch.workspace.pool import WorkspacePool
 from batch.workspace.reads.digests import SCRIPTS, FileDigests, of_file
-from batch.workspace.secrets.sight import DENIED, Sight, is_denied
+from batch.workspace.secrets.sight import DENIED, Sight
 from batch.workspace.tree import Tree, ask_git
 
 

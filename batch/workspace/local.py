@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from batch.core.changes import NEW_MODE, NO_ROOM, Change, File, load
 from batch.core.errors import ToolError
+from batch.core.paths import within
 from batch.sandbox.backends import Unconfined
 from batch.sandbox.policy import Command, CommandResult, Mount, Policy
 from batch.sandbox.proxy import relayed
@@ -26,7 +27,7 @@ from batch.workspace.secrets.clones import clear, lend
 from batch.workspace.secrets.lookout import Found
 from batch.workspace.secrets.notes import with_notes
 from batch.workspace.secrets.sight import SECRET
-from batch.workspace.tree import LARGEST_FILE, Tree, within
+from batch.workspace.tree import LARGEST_FILE, Tree
 from batch.workspace.view import PROTECTED, View, in_packages, scan
 
 T = TypeVar("T")

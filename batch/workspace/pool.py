@@ -12,15 +12,16 @@ from pathlib import Path
 
 from batch.core.changes import TEMPORARY
 from batch.core.errors import Refused
+from batch.core.paths import homes, within
 from batch.sandbox.backends import Backend, Unconfined, choose_backend
 from batch.sandbox.backends.toolchains import is_mixed
 from batch.sandbox.policy import Mount, Policy
 from batch.sandbox.process import capture
+from batch.sandbox.secrets import credentials
 from batch.workspace.checkout import Clone, Repository
-from batch.workspace.secrets import credentials
 from batch.workspace.secrets.lookout import Found, Lookout
-from batch.workspace.secrets.sight import Sight, homes
-from batch.workspace.tree import Tree, repository_of, within
+from batch.workspace.secrets.sight import Sight
+from batch.workspace.tree import Tree, repository_of
 from batch.workspace.view import Scan, View, scan
 
 # It waits for the end of its stdin, so it also cleans up after a SIGKILL.

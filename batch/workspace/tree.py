@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from batch.core.changes import TEMPORARY
 from batch.core.errors import ToolError
+from batch.core.paths import within
 
 if TYPE_CHECKING:
     from batch.workspace.secrets.sight import Sight
@@ -145,10 +146,6 @@ class Tree:
         names = ask_git(self.root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or []
         paths = {name: os.path.join(self.root, name) for name in names}
         return [name for name, path in paths.items() if os.path.isfile(path) and os.path.realpath(path) == path]
-
-
-def within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def repository_of(folder: str) -> str | None:

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from batch.core.paths import within
 from batch.sandbox import process
 from batch.sandbox.backends import calls, seccomp
 from batch.sandbox.backends.base import Unavailable
 from batch.sandbox.backends.layout import Access, Layout, access_in_place, lay_out, ways_through_tmp
 from batch.sandbox.backends.unconfined import Unconfined
 from batch.sandbox.policy import Command, CommandResult, Policy
-from batch.workspace.tree import within
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _OLDEST = 6  # The first version that keeps signals in.

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 
+from batch.core.paths import homes, within
 from batch.sandbox.backends.toolchains import links_to, toolchains
 from batch.sandbox.environment import CERTIFICATES, confined_env
 from batch.sandbox.policy import Mount, Policy
-from batch.workspace.secrets.installs import hidden_in_installs
-from batch.workspace.secrets.sight import homes, is_denied
-from batch.workspace.tree import within
+from batch.sandbox.secrets.denied import is_denied
+from batch.sandbox.secrets.installs import hidden_in_installs
 
 # Parts of the system's folders that hold people's data.
 _NOT_SYSTEM = ("/usr/home", "/usr/src/app", "/System/Volumes/Data", "/Library/Keychains")

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from batch.core.paths import homes, within
 from batch.sandbox.environment import MANAGERS
-from batch.workspace.secrets.sight import homes
-from batch.workspace.tree import within
 
 _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /sys /nix/store /gnu/store /snap /run/current-system

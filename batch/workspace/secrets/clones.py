@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from batch.core.paths import within
 from batch.workspace.checkout import Clone
 from batch.workspace.secrets.lookout import Lookout
 from batch.workspace.secrets.sight import Sight
-from batch.workspace.tree import Tree, within
+from batch.workspace.tree import Tree
 
 
 def clear(clone: Clone, sight: Sight | None) -> None:

@@ -1,15 +1,15 @@
 """The one rule for what is out of sight. File tools, searches, attachments, the cluster and every sandbox ask here."""
 
 import os
-import pwd
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 
-from batch.workspace.secrets import credentials
-from batch.workspace.secrets.denied import is_denied
-from batch.workspace.secrets.names import (
+from batch.core.paths import homes, within
+from batch.sandbox.secrets import credentials
+from batch.sandbox.secrets.denied import is_denied
+from batch.sandbox.secrets.names import (
     PATH_ENDS,
     SECRET_FOLDERS,
     has_secret_name,
@@ -18,7 +18,7 @@ from batch.workspace.secrets.names import (
     is_named_as_secret,
     is_plain_certificate,
 )
-from batch.workspace.tree import ask_git, repository_of, within
+from batch.workspace.tree import ask_git, repository_of
 from batch.workspace.view import Stamp, stamp
 
 __all__ = ["DENIED", "OWN", "PRIVATE", "SECRET", "Sight", "homes", "is_denied"]
@@ -221,18 +221,6 @@ class Sight:
         from batch.sandbox.environment import sandbox_env, with_managers
 
         return toolchains(with_managers(sandbox_env()), ()).folders
-
-
-def homes() -> tuple[str, ...]:
-    return _homes(os.path.expanduser("~"))
-
-
-@cache
-def _homes(named: str) -> tuple[str, ...]:
-    found = [named]
-    with suppress(KeyError):  # Containers run as users that have no entry.
-        found.append(pwd.getpwuid(os.getuid()).pw_dir)
-    return tuple(map(os.path.realpath, found))
 
 
 def _links_in(folder: str) -> list[str]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from batch.workspace.secrets import credentials
-from batch.workspace.secrets.denied import fixed_start, is_denied
-from batch.workspace.secrets.names import has_secret_name, is_named_as_secret, is_plain_certificate
-from batch.workspace.tree import within
+from batch.core.paths import within
+from batch.sandbox.secrets import credentials
+from batch.sandbox.secrets.denied import fixed_start, is_denied
+from batch.sandbox.secrets.names import has_secret_name, is_named_as_secret, is_plain_certificate
 
 
 @lru_cache(maxsize=32)
