@@ -12,7 +12,7 @@ from batch.core.errors import ErrorKind, Refused, RowFailed, suggest
 from batch.core.text import one_line
 from batch.sandbox.policy import Mount
 from batch.sandbox.process import capture
-from batch.sandbox.secrets.credentials import without_credentials
+from batch.workspace.secrets.credentials import without_credentials
 from batch.workspace.tree import user_env
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--refmap=")

@@ -17,8 +17,8 @@ from batch.sandbox.backends import Backend, Unconfined, choose_backend
 from batch.sandbox.backends.toolchains import is_mixed
 from batch.sandbox.policy import Mount, Policy
 from batch.sandbox.process import capture
-from batch.sandbox.secrets import credentials
 from batch.workspace.checkout import Clone, Repository
+from batch.workspace.secrets import credentials
 from batch.workspace.secrets.lookout import Found, Lookout
 from batch.workspace.secrets.sight import Sight
 from batch.workspace.tree import Tree, repository_of

@@ -110,3 +110,11 @@ def test_an_edit_comes_back_reformatted_in_the_place_of_a_line_much_like_it():
     stored = {each.digest: each for each in (start, edited)}.get
     assert standing(edits, ".", file(BASE + "  " + NOTES[1]), stored) == {1}
     assert standing(edits, ".", file(BASE + "  " + NOTES[2]), stored) == set()
+
+
+def test_reformatting_an_edit_that_stands_does_not_bring_back_an_earlier_one_like_it():
+    texts = [BASE, BASE + NOTES[0], PULL + BASE, PULL + BASE + "  " + NOTES[0], PULL + BASE + NOTES[0]]
+    files = list(map(file, texts))
+    first, second = (map(Version.of, files[at : at + 2]) for at in (0, 2))
+    edits = [Edit(1, 1, ".", *first), Edit(2, 2, ".", *second)]
+    assert standing(edits, ".", files[-1], {each.digest: each for each in files}.get) == {2}

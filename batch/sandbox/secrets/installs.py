@@ -1,15 +1,18 @@
 """What is out of sight in the system's folders and in toolchains."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 from batch.core.paths import within
-from batch.sandbox.secrets import credentials
 from batch.sandbox.secrets.denied import fixed_start, is_denied
 from batch.sandbox.secrets.names import has_secret_name, is_named_as_secret, is_plain_certificate
+
+_PASSWORD = re.compile(r"(?im)^[^#;\n]*(passw(or)?d|token|secret|_auth|_key)\w*\s*[=:]\s*\S|PRIVATE KEY-----")
 
 
 @lru_cache(maxsize=32)
@@ -46,7 +49,7 @@ def _secrets_of_system(folder: str) -> Iterator[str]:
             elif entry.is_dir():
                 yield from _secrets_of_system(entry.path)
             elif entry.name in ("environment", "npmrc") or has_secret_name(entry.name):
-                yield from [entry.path] if credentials.holds_a_password(entry.path) else []
+                yield from [entry.path] if _holds_a_password(entry.path) else []
 
 
 def _denied_in(path: str, denied: tuple[str, ...]) -> Iterator[str]:
@@ -57,3 +60,10 @@ def _denied_in(path: str, denied: tuple[str, ...]) -> Iterator[str]:
             for entry in list(os.scandir(path)):
                 if entry.is_dir(follow_symlinks=False) or is_denied(entry.path, denied):
                     yield from _denied_in(entry.path, denied)
+
+
+def _holds_a_password(path: str) -> bool:
+    with suppress(OSError):
+        text = os.fsdecode(Path(path).read_bytes()) if os.path.isfile(path) else ""
+        return bool(_PASSWORD.search(text) or re.search(r"://[^/@\s]+@", text))
+    return False

@@ -94,10 +94,15 @@ class _Change:
         self._unspaced = self._lines.unspaced
 
     def brings_back(self, undoing: _Difference) -> bool:
-        """Words alone may not show it, if a line much like the edit's went away in the same change."""
-        lines, ours = undoing.unspaced, self._unspaced
-        whole = min(_share(lines.added, ours.removed), _share(lines.removed, ours.added)) == 1
-        return (whole and any(map(_WORD.search, lines.removed))) or self.reverses(undoing) == 1
+        """Not by its exact lines, which reformatting can also make. Nor by words alone, which others' lines share."""
+        if not undoing.words.added and not undoing.words.removed:
+            return self.reverses(undoing) == 1
+        views = [(undoing.words, self._words), (undoing.unspaced, self._unspaced)]
+        return any(
+            min(_share(edit.added, change.removed), _share(edit.removed, change.added)) == 1
+            for edit, change in views
+            if edit.added or edit.removed
+        )
 
     def reverses(self, edit: _Difference) -> float:
         """How much of it, from 0 to 1."""

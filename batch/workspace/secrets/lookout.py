@@ -11,9 +11,9 @@ from pathlib import Path
 
 from batch.core.changes import TEMPORARY
 from batch.core.paths import within
-from batch.sandbox.secrets import credentials
 from batch.sandbox.secrets.installs import secrets_of_toolchain
 from batch.sandbox.secrets.names import is_installed, is_named_as_secret
+from batch.workspace.secrets import credentials
 from batch.workspace.secrets.sight import Sight
 from batch.workspace.tree import ask_git
 from batch.workspace.view import Stamp, stamp

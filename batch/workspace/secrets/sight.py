@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import cached_property
 
 from batch.core.paths import homes, within
-from batch.sandbox.secrets import credentials
 from batch.sandbox.secrets.denied import is_denied
 from batch.sandbox.secrets.names import (
     PATH_ENDS,
@@ -18,6 +17,7 @@ from batch.sandbox.secrets.names import (
     is_named_as_secret,
     is_plain_certificate,
 )
+from batch.workspace.secrets import credentials
 from batch.workspace.tree import ask_git, repository_of
 from batch.workspace.view import Stamp, stamp
 

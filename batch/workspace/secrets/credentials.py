@@ -10,14 +10,13 @@ from pathlib import Path
 from batch.workspace.tree import ask_git
 from batch.workspace.view import Stamp, stamp
 
-SetupResult = tuple[str, str | None]
+GitSetting = tuple[str, str | None]
 
 # A token can stand where the user's name does. Only ssh's users are known to be plain names.
 _USER = re.compile(r"(?i)(?<=://)(?:(?<!ssh://)|(?=[^/@\s]*:))[^/\s]+@|(?:^|(?<=[\s='\"]))[^/@\s:='\"]+:[^/@\s]+@")
 _QUERY = re.compile(r"(://[^\s?]+)\?[^\s'\"]*[^\s'\":]")
 _SECRET_KEY = re.compile(r"header|token|pass|secret|cookie|auth(?!or)|(?<!signing)key$")
 _SECRET_VALUE = re.compile(r"(?i)passw|sshpass|token|secret|bearer|authorization|api[-_]?key")
-_PASSWORD = re.compile(r"(?im)^[^#;\n]*(passw(or)?d|token|secret|_auth|_key)\w*\s*[=:]\s*\S|PRIVATE KEY-----")
 _NAMES_ONLY = ("remote", "branch", "submodule", "user", "url")  # Sections whose values may say "token" and hold none.
 _IN_GIT = re.compile(r"/(config|FETCH_HEAD|logs/(HEAD|refs/.+))$")
 _DEEPEST_INCLUDE = 10
@@ -25,11 +24,6 @@ _DEEPEST_INCLUDE = 10
 
 def without_credentials(text: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", text))
-
-
-def holds_a_password(path: str) -> bool:
-    text = _text(path)
-    return bool(_PASSWORD.search(text) or re.search(r"://[^/@\s]+@", text))
 
 
 def git_folders(top: str) -> tuple[str, str]:
@@ -86,7 +80,7 @@ def _cleaned(path: str, version: Stamp | None) -> bytes | None:
     return None if harmless == settings else os.fsencode("".join(map(_written, harmless)))
 
 
-def _harmless(path: str, depth: int) -> Iterator[SetupResult]:
+def _harmless(path: str, depth: int) -> Iterator[GitSetting]:
     """Includes are written out, because git stops at one that it may not read."""
     for key, value in _settings(path, stamp("", path)) or ():
         section, name = key.partition(".")[0], key.rpartition(".")[2]
@@ -99,14 +93,14 @@ def _harmless(path: str, depth: int) -> Iterator[SetupResult]:
 
 
 @lru_cache(maxsize=256)
-def _settings(path: str, version: Stamp | None) -> list[SetupResult] | None:
+def _settings(path: str, version: Stamp | None) -> list[GitSetting] | None:
     lines = ask_git("/", "config", "-z", "--list", "--file", path) if os.path.isfile(path) else None
     if lines is None:
         return None
     return [(key, value if has_value else None) for key, has_value, value in (line.partition("\n") for line in lines)]
 
 
-def _written(setting: SetupResult) -> str:
+def _written(setting: GitSetting) -> str:
     key, value = setting
     section, _, rest = key.partition(".")
     subsection, _, name = rest.rpartition(".")
