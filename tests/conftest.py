@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from batch import spawn_agents_on_csv
 from batch.config import places
+from batch.llm.wires import WIRES
 from tests.support.launcher import FRESH, launcher
 from tests.support.scripted import Server
 
@@ -77,7 +78,7 @@ def server(monkeypatch):
     assert server.complaints == []
 
 
-@pytest.fixture(params=["chat", "responses"])
+@pytest.fixture(params=WIRES)
 def wire(request):
     return request.param
 

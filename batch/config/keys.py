@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
-from batch.config.options import TOOL_SETS, SandboxMode, Words
+from batch.config.options import TOOL_SETS, SandboxMode, WireName, Words
 from batch.core.errors import Refused
 
 Table = dict[str, Any]
@@ -48,7 +48,7 @@ class Provider(Keys):
     env_key: str | None = None
     experimental_bearer_token: str | None = None
     requires_openai_auth: bool = False
-    wire_api: Literal["responses", "chat"] | None = None
+    wire_api: WireName | None = None
     http_headers: dict[str, str] = {}
     env_http_headers: dict[str, str] = {}
     query_params: dict[str, str] = {}

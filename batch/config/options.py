@@ -15,6 +15,7 @@ MODEL, WORKERS, AROUND, AGAIN = "Model", "Workers", "Around each row", "Running 
 CODEX = "Codex's files"
 
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
+WireName = Literal["responses", "chat"]
 ToolSet = Literal["none", "files", "all"]
 MODES, TOOL_SETS = get_args(SandboxMode), get_args(ToolSet)  # Narrowest first.
 _HUGE = 10**12
@@ -98,9 +99,7 @@ class Options(BaseModel):
     api_key_env: str | None = option(
         None, MODEL, "NAME", "The variable that holds the key. Otherwise the provider's, or OPENAI_API_KEY."
     )
-    wire_api: Literal["responses", "chat"] | None = option(
-        None, MODEL, "API", "responses (the default for OpenAI and Azure) or chat."
-    )
+    wire_api: WireName | None = option(None, MODEL, "API", "responses (the default for OpenAI and Azure) or chat.")
     service_tier: str | None = option(None, MODEL, "TIER", "`flex` halves the price of overnight jobs.")
     price: str | tuple[float, float] | None = option(
         None, MODEL, "IN,OUT", "Dollars a million tokens, for a model that the price table lacks."

@@ -40,7 +40,7 @@ class Role:
     mcp_servers: tuple[McpServer, ...] = ()
     rules: tuple[Rule, ...] = ()
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.definition.name
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from batch.core.changes import NO_ROOM, Change, File, digest_of, load, same_content
 from batch.core.errors import ErrorKind, JobStopped, RowFailed
 from batch.core.messages import Note
-from batch.core.rows import Row
+from batch.core.rows import Completed, Row
 from batch.core.slot import Slot
 from batch.core.text import keep_ends, masked
 from batch.job.spec import TaskSpec
@@ -41,18 +41,22 @@ class Applier:
         self._reservations = Reservations(self._root)
         self._no_room = ""
 
-    async def land(self, attempt: Attempt, spec: TaskSpec, workspace: RowWorkspace, slot: Slot) -> None:
+    async def land(
+        self, attempt: Attempt, outcome: Completed, spec: TaskSpec, workspace: RowWorkspace, slot: Slot
+    ) -> None:
         """The edits of a completed attempt. Its files stay reserved until `release`, in case it must be redone."""
         changes = workspace.accepted_changes
-        attempt.changed_files = [change.name for change in changes]
+        names = [change.name for change in changes]
+        if spec.applies and not spec.permissions.in_place:
+            attempt.transcript.step("waiting for reserved files")
+            await self._reservations.hold(attempt.row.item_id, names, slot.leave)
+        attempt.outcome, attempt.changed_files = outcome, names  # Edits are recorded together with their result.
         if not spec.applies:
             self._keep_as_patch(attempt, changes)
         elif spec.permissions.in_place:  # A worker with no sandbox has made them itself.
             self._record(attempt, changes)
             self._settle(attempt, changes)
         else:
-            attempt.transcript.step("waiting for reserved files")
-            await self._reservations.hold(attempt.row.item_id, attempt.changed_files, slot.leave)
             changes = self._apply(attempt, changes, workspace.edit_logs)
         diff = keep_ends(diff_to_show(changes, 10 * _LONGEST_DIFF), _LONGEST_DIFF)
         attempt.transcript.append(Note(masked(diff, self._plan.secrets), "diff"))

@@ -64,15 +64,18 @@ class Plan:
     def secrets(self) -> list[str]:
         return list({secret for spec in self.every_spec for secret in spec.role.endpoint.secrets})
 
-    def task(self, spec: TaskSpec, prompt: str = "", attachments: dict[str, bytes] | None = None) -> Task:
+    @cached_property
+    def tasks(self) -> dict[TaskSpec, Task]:
+        """They lack only a row's prompt."""
+        specs = [*self.specs.values(), *self.every_spec]
         if parent := self.parent:
-            return Task(prompt, spec.role, None, 0, spec.depth, parent.opening, parent.tools, attachments or {})
-        return Task(prompt, spec.role, self.job.schema, spec.shared, attachments=attachments or {})
+            return {spec: Task("", spec.role, None, 0, spec.depth, parent.opening, parent.tools) for spec in specs}
+        return {spec: Task("", spec.role, self.job.schema, spec.shared) for spec in specs}
 
     async def start(self, spec: TaskSpec, worker: Worker, journal: Journal) -> int:
         """Readies the worker for the spec's rows, and gives the id of its wording."""
         if spec not in self.wordings:
-            wording = await worker.start(self.task(spec))
+            wording = await worker.start(self.tasks[spec])
             with journal.writing():
                 self.wordings[spec] = journal.specs.wording_id(wording.system, list(map(asdict, wording.tools)))
         return self.wordings[spec]

@@ -19,7 +19,7 @@ def preview(journal: Journal, plan: Plan) -> str:
     rows = list(islice(journal.rows.ready(), _SAMPLED))
     if not rows:
         return "Nothing would run."
-    configs = {key: AgentConfig(plan.job, plan.task(spec)) for key, spec in plan.specs.items()}
+    configs = {key: AgentConfig(plan.job, plan.tasks[spec]) for key, spec in plan.specs.items()}
     encoders = {key: encoder_for(configs[key].prefix, spec.role.endpoint) for key, spec in plan.specs.items()}
     first = configs[rows[0].spec]
     parts = [f"--- system ---\n{first.prefix.system}\nTools: {', '.join(first.tools)}"]

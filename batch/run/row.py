@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import orjson
@@ -24,7 +24,7 @@ from batch.run.applier import Applier, Mismatch
 from batch.run.approvals import Approvals
 from batch.run.choosing import choose_role
 from batch.run.plan import Plan
-from batch.run.replay import Replay, recording_json
+from batch.run.replay import Recording, Replay, recording_json
 from batch.run.reuse import judge
 from batch.run.setup import SetupResult, context_for, set_up
 from batch.run.workspaces import Workspaces
@@ -38,10 +38,10 @@ _NO_SETUP = SetupResult()
 
 
 @dataclass(frozen=True)
-class Rechecked:
-    """The row needs no work."""
+class Skipped:
+    """The row needs no work: an earlier attempt still stands, or it was rechecked without being selected."""
 
-    standing: int | None  # The earlier attempt that is still good. None: there is none, but the row is not selected.
+    standing: int | None
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class RunningRow:
     spec: TaskSpec
     cells: Sequence[str]
     setup: SetupResult = _NO_SETUP
+    workspace: RowWorkspace | None = None
     inbox: Inbox | None = None  # Only while its worker is at work.
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)  # Holds its checkout and its private copy.
 
@@ -87,16 +88,15 @@ class RowRunner:
         spec, retries = plan.specs[row.spec], 0 if row.idx in plan.reuse.held else plan.job.options.retries
         try:
             while True:
-                attempt = self._recorder.begin(
-                    row, number := number + 1, spec.role.name, totals, plan.wordings.get(spec)
-                )
+                number += 1
+                attempt = self._recorder.begin(row, number, spec.role.name, totals, plan.wordings.get(spec))
                 running = self.running[row.item_id] = RunningRow(attempt, slot, spec, orjson.loads(row.cells))
                 if row.selected and self._observer.follows_rows:
                     self._observer.row_started(row.item_id, number)
                 ending = await self._ending_of(running, may_redo)
                 del self.running[row.item_id]
-                if isinstance(ending, Rechecked) or not row.selected:
-                    self._drop(attempt, ending.standing if isinstance(ending, Rechecked) else None)
+                if isinstance(ending, Skipped) or not row.selected:
+                    self._drop(attempt, ending.standing if isinstance(ending, Skipped) else None)
                     return None
                 await self._record(attempt, ending)
                 if isinstance(ending, Redo):
@@ -111,12 +111,12 @@ class RowRunner:
             if spec.choices or spec.permissions.writes:
                 self._applier.release(row)
 
-    async def _ending_of(self, running: RunningRow, may_redo: bool) -> Outcome | Redo | Rechecked:
+    async def _ending_of(self, running: RunningRow, may_redo: bool) -> Outcome | Redo | Skipped:
         """One attempt. A fault that is this row's alone becomes its outcome."""
         attempt = running.attempt
         try:
             return await self._attempt(running)
-        except RowFailed as fault:
+        except RowFailed as fault:  # A Mismatch means that someone else changed its files while it worked.
             failure = Failed(fault.kind, fault.message)
             return Redo(failure) if isinstance(fault, Mismatch) and may_redo and not running.spec.is_ask else failure
         except WorkspaceLost as lost:
@@ -130,39 +130,46 @@ class RowRunner:
             self._note(attempt, traceback.format_exc())
             return Failed(ErrorKind.INTERNAL_ERROR, f"a bug in spawn-agents: {error!r}; `show` has the traceback")
 
-    async def _attempt(self, running: RunningRow) -> Outcome | Rechecked:
-        attempt, slot, row = running.attempt, running.slot, running.attempt.row
+    async def _attempt(self, running: RunningRow) -> Outcome | Skipped:
+        if failure := await self._clear_the_way(running):
+            return failure
+        ending = await self._within_deadline(running)
+        if isinstance(ending, Completed):
+            await self._apply(running, ending)
+        return ending
+
+    async def _clear_the_way(self, running: RunningRow) -> Failed | None:
+        """Edits that the row made in an earlier run must not be made twice."""
+        row, reuse = running.attempt.row, self._plan.reuse
         if row.item_id in self.unwanted:
             return Failed(ErrorKind.STOPPED, "stopped by the user before it started")
-        if why := self._plan.reuse.held.get(row.idx):
+        if why := reuse.held.get(row.idx):  # They are in the files, and the user must say what becomes of them.
             return Failed(ErrorKind.CONFLICT, why)
-        if row.idx in self._plan.reuse.leftovers:
-            await self._applier.take_back_leftovers(row, slot)
-        seconds = running.spec.role.options.max_runtime_seconds
+        if row.idx in reuse.leftovers:  # Some are gone, so the rest go too.
+            await self._applier.take_back_leftovers(row, running.slot)
+        return None
+
+    async def _within_deadline(self, running: RunningRow) -> Outcome | Skipped:
+        row, deadline = running.attempt.row, running.slot.deadline
+        seconds, is_first_try = running.spec.role.options.max_runtime_seconds, running.attempt.number == row.tries + 1
         try:
-            async with running.stack, slot.deadline.limit(seconds) as limit:
+            async with running.stack, deadline.limit(seconds) as limit:
                 await self._set_up(running)
-                if row.recheck and attempt.number == row.tries + 1 and (rechecked := await self._recheck(running)):
-                    return rechecked
-                outcome, workspace = await self._work(running)
+                standing = await self._recheck(running) if row.recheck and is_first_try else None
+                if standing or not row.selected:
+                    return Skipped(standing)
+                outcome = await self._work(running)
         except TimeoutError:
             if not limit.expired():
                 raise
-            if not slot.deadline.was_cut:
-                return Failed(
-                    ErrorKind.TIMEOUT, f"worker exceeded max runtime of {seconds:g}s; raise --max-runtime-seconds"
-                )
+            message = f"worker exceeded max runtime of {seconds:g}s; raise --max-runtime-seconds"
+            outcome = Failed(ErrorKind.TIMEOUT, message)
         except (RowFailed, OSError, Refused) as fault:
-            raise _for_the_whole_job(fault) or fault from None
-        if slot.deadline.was_cut:  # Even in the very moment of its report.
-            return Failed(ErrorKind.STOPPED, "stopped by the user")
-        if isinstance(outcome, Completed):
-            attempt.outcome = outcome  # Edits are recorded with their result.
-            if workspace.ran_commands:
-                attempt.steps = recording_json(running.spec.role.name, workspace)
-            if workspace.accepted_changes:
-                await self._applier.land(attempt, running.spec, workspace, slot)
-        return outcome
+            if reason := _why_no_row_can_go_on(fault):
+                raise JobStopped(reason) from None
+            raise
+        # `stop` ends a row by cutting its deadline, which counts even in the very moment of its report.
+        return Failed(ErrorKind.STOPPED, "stopped by the user") if deadline.was_cut else outcome
 
     async def _set_up(self, running: RunningRow) -> None:
         spec, attempt = running.spec, running.attempt
@@ -170,56 +177,64 @@ class RowRunner:
             running.setup = await set_up(spec, running.cells, self._workspaces.pool, attempt.transcript, running.stack)
             attempt.context = running.setup.digest
 
-    async def _recheck(self, running: RunningRow) -> Rechecked | None:
-        """Whether an earlier attempt is still good. None if the row must be worked."""
-        attempt, row, digests, clone = running.attempt, running.attempt.row, self._plan.digests, running.setup.clone
+    async def _recheck(self, running: RunningRow) -> int | None:
+        """Gives the earlier attempt that is still good, if there is one."""
+        attempt, digests, clone = running.attempt, self._plan.digests, running.setup.clone
         with self._journal.writing():
-            verdict = judge(self._journal, row.idx, running.setup.digest, digests, self._plan.reuse.oldest)
+            verdict = judge(self._journal, attempt.row.idx, running.setup.digest, digests, self._plan.reuse.oldest)
         if verdict.attempt and verdict.replay:
-            attempt.transcript.step("replaying its commands")
             now = {REFS: digests.now(REFS)} if clone else await digests.surroundings()
-            spec = running.spec.choices.get(verdict.replay.role, running.spec)
-            with running.slot.deadline.paused():  # Its commands have timeouts, and the worker may need all the time.
-                async with AsyncExitStack() as stack:
-                    workspace = await self._workspaces.open(spec, clone, running.slot, stack)
-                    difference = await Replay(
-                        verdict.replay, spec, running.cells, workspace, digests
-                    ).first_difference()
-            if difference:
+            if difference := await self._replay(running, verdict.replay):
                 self._note(attempt, f"It runs again, because {difference}")
-                if clone and row.selected:  # The commands may have written in it.
+                if clone and attempt.row.selected:  # The commands may have written in it.
                     await self._set_up(running)
-                return None if row.selected else Rechecked(None)
+                return None
             with self._journal.writing():
                 self._journal.reuse.confirm(verdict.attempt, now)
-        return Rechecked(verdict.attempt) if verdict.attempt or not row.selected else None
+        return verdict.attempt
 
-    async def _work(self, running: RunningRow) -> tuple[Outcome, RowWorkspace]:
+    async def _replay(self, running: RunningRow, then: Recording) -> str | None:
+        spec = running.spec.choices.get(then.role, running.spec)
+        running.attempt.transcript.step("replaying its commands")
+        with running.slot.deadline.paused():  # Its commands have timeouts, and the worker may yet need all the time.
+            async with AsyncExitStack() as stack:
+                workspace = await self._workspaces.open(spec, running.setup.clone, running.slot, stack)
+                return await Replay(then, spec, running.cells, workspace, self._plan.digests).first_difference()
+
+    async def _work(self, running: RunningRow) -> Outcome:
         attempt, cells, plan = running.attempt, running.cells, self._plan
         if running.spec.choices:
             running.spec = await choose_role(running.spec, cells, self._worker, self._context(running))
             attempt.wording = await plan.start(running.spec, self._worker, self._journal)
         spec, role = running.spec, running.spec.role.definition
-        # A nickname goes round by row, so rows that run side by side differ.
-        nickname = role.nicknames and role.nicknames[running.slot.rank % len(role.nicknames)]
-        attempt.agent = f"{nickname} ({role.name})" if nickname else role.name
+        if role.nicknames:  # They go round by row, so rows that run side by side differ.
+            attempt.agent = f"{role.nicknames[running.slot.rank % len(role.nicknames)]} ({role.name})"
+        else:
+            attempt.agent = role.name
         acceptance = Acceptance(spec, cells) if spec.check or spec.permissions.writes else None
         ctx = self._context(running, acceptance)
         if spec.role.options.tools != "none":
             ctx.workspace.reads.cells(cells)
-        attempt.facts, running.inbox = ctx.workspace.reads.facts, ctx.inbox
+        attempt.facts, running.workspace, running.inbox = ctx.workspace.reads.facts, ctx.workspace, ctx.inbox
         try:
             prompt, attachments = spec.prompt(cells), dict[str, bytes]()
             if spec.prepare or running.setup is not _NO_SETUP:
                 prompt = "\n\n".join([prompt, *await context_for(spec, cells, running.setup, ctx, attachments)])
-            outcome = await self._worker.run(plan.task(spec, prompt, attachments), ctx)
-            if acceptance and isinstance(outcome, Completed):
-                acceptance.require(outcome.result)
+            outcome = await self._worker.run(replace(plan.tasks[spec], prompt=prompt, attachments=attachments), ctx)
         finally:
             running.inbox = None
+        if acceptance and isinstance(outcome, Completed):
+            acceptance.require(outcome.result)
         if spec.is_ask and isinstance(outcome, Completed):
-            outcome = Completed(compact_json({"answer": outcome.result.encode(errors="replace").decode()}))
-        return outcome, ctx.workspace
+            return Completed(compact_json({"answer": outcome.result.encode(errors="replace").decode()}))
+        return outcome
+
+    async def _apply(self, running: RunningRow, outcome: Completed) -> None:
+        attempt, workspace = running.attempt, running.workspace
+        if workspace and workspace.ran_commands:
+            attempt.steps = recording_json(running.spec.role.name, workspace)
+        if workspace and workspace.accepted_changes:
+            await self._applier.land(attempt, outcome, running.spec, workspace, running.slot)
 
     def _context(self, running: RunningRow, acceptance: Acceptance | None = None) -> RowContext:
         attempt, spec, cells, plan = running.attempt, running.spec, running.cells, self._plan
@@ -247,7 +262,7 @@ class RowRunner:
         attempt.outcome = outcome
         status = "redone" if isinstance(ending, Redo) else "failed" if isinstance(ending, Failed) else "completed"
         await self._recorder.end(attempt, status)
-        if status == "completed" and (key := self._plan.reuse.on_top.get(row.idx)):
+        if status == "completed" and (key := self._plan.reuse.on_top.get(row.idx)):  # It worked on its older edits.
             self._recorder.hand_over(key, row)
         if status != "redone" and self._observer.follows_rows:
             self._observer.row_ended(row.item_id, attempt.number, outcome, attempt.totals)
@@ -264,11 +279,10 @@ class RowRunner:
         attempt.transcript.append(Note(masked(text, self._plan.secrets)))
 
 
-def _for_the_whole_job(fault: RowFailed | OSError | Refused) -> JobStopped | None:
+def _why_no_row_can_go_on(fault: RowFailed | OSError | Refused) -> str | None:
     """If the fault would fail every row in turn, as a full temporary folder would."""
     if isinstance(fault, OSError):
-        return JobStopped(f"a row's workspace cannot be made or read: {fault}")
+        return f"a row's workspace cannot be made or read: {fault}"
     if isinstance(fault, Refused):  # What a role that the model chose needs cannot start.
-        return JobStopped(str(fault))
-    full = fault.kind is ErrorKind.SETUP_FAILED and is_out_of_room(fault.message)
-    return JobStopped(full) if full else None
+        return str(fault)
+    return is_out_of_room(fault.message) if fault.kind is ErrorKind.SETUP_FAILED else None

@@ -26,11 +26,6 @@ THINGS = ["apple", "pear", "plum"]
 THREE_CALLS = Turn([("look", {"at": thing}) for thing in THINGS], "Looking.")
 
 
-@pytest.fixture(params=WIRES)
-def wire(request):
-    return request.param
-
-
 def encode(wire, *turns):
     return encoder_for(PREFIX, Endpoint("http://127.0.0.1:1/v1", wire)).encode([UserMessage("Go."), *turns])
 

@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from batch.llm.wires import WIRES
 from tests.conftest import COMMAND, KEY, read_csv
 from tests.support.scripted import DROP, Raw, Server, Turn, call, error, reply_body, report, say
 
@@ -71,7 +72,7 @@ class Chaos:
     def run(self, url, after=None, then="kill"):
         """One run. Once it has counted `after` rows, it is killed, or the server changes for the worse."""
         command = [*COMMAND, "run", "in.csv", "-o", "out.csv", "-i", "Echo {n}.", "--field", "n", "--tools", "files"]
-        command += ["-j", "32", "--base-url", url, "--wire-api", self.random.choice(["chat", "responses"])]
+        command += ["-j", "32", "--base-url", url, "--wire-api", self.random.choice(list(WIRES))]
         env = os.environ | {"OPENAI_API_KEY": KEY}
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with subprocess.Popen([*command, "--events", "-"], cwd=self.folder, env=env, **streams) as process:

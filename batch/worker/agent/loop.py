@@ -40,7 +40,7 @@ class AgentWorker:
     async def agent(self, task: Task, ctx: RowContext, turns: "TurnsLeft") -> "Agent":
         agent = Agent(*await self._equipment(task), ToolContext(task, ctx), turns)
         if agent.config.has_subagents:
-            agent.tools.subagents = Subagents(agent, self)
+            agent.tool_ctx.subagents = Subagents(agent, self)
         return agent
 
     async def _equipment(self, task: Task) -> tuple[AgentConfig, Model]:
@@ -57,10 +57,10 @@ class TurnsLeft:
 
 
 class Agent:
-    def __init__(self, config: AgentConfig, model: Model, tools: ToolContext, turns: TurnsLeft) -> None:
-        self.config, self.tools, self.ctx, self.turns = config, tools, tools.row, turns
+    def __init__(self, config: AgentConfig, model: Model, tool_ctx: ToolContext, turns: TurnsLeft) -> None:
+        self.config, self.tool_ctx, self.ctx, self.turns = config, tool_ctx, tool_ctx.row, turns
         self.history: list[Turn] = []
-        self._model, self._reports = model, tools.task.schema is not None
+        self._model, self._reports = model, tool_ctx.task.schema is not None
         self._idle_turns = self._rejected_turns = 0
         self._call_ids: set[str] = set()
         self._unanswered: list[ToolCall] = []
@@ -72,7 +72,7 @@ class Agent:
                 self.turns.number -= 1
                 if inbox.messages:
                     self.add(UserMessage(inbox.take(), kind="message"))
-                async with inbox.step():
+                async with inbox.step():  # A message may cut it short, which leaves calls unanswered.
                     if outcome := await self._act(await self._ask()):
                         return outcome
                 for call in list(self._unanswered):
@@ -80,7 +80,7 @@ class Agent:
                 await self.ctx.slot.take()  # It may have been given up when the step was cut short.
         finally:
             await self._dismiss_subagents()
-        turns = self.tools.task.role.options.max_turns
+        turns = self.tool_ctx.task.role.options.max_turns
         return Failed(ErrorKind.MAX_TURNS, f"worker used all {turns} turns; raise --max-turns")
 
     def add(self, message: Message) -> None:
@@ -98,7 +98,7 @@ class Agent:
                 if not can_shorten(self.history):
                     raise
                 self.add(Shortening())
-                self.tools.lines_read, self.tools.read_whole = {}, set()
+                self.tool_ctx.lines_read, self.tool_ctx.read_whole = {}, set()
 
     async def _act(self, reply: Reply) -> Outcome | None:
         work = [call for call in reply.calls if call.name not in (REPORT, FAILURE)]
@@ -118,12 +118,13 @@ class Agent:
         return await self._run_calls(reply, problem, did_work=bool(work and not problem))
 
     async def _run_calls(self, reply: Reply, problem: str, *, did_work: bool) -> Outcome | None:
+        """Each call gives text for the model, or the outcome. None: the loop goes on."""
         self._unanswered, rejection = list(reply.calls), ""
         for call in reply.calls:
             try:
                 result = await self._call(call, problem or call.problem)
                 if isinstance(result, Completed) and (objection := await self._objection(result)):
-                    did_work, result = True, f"Error: {objection}"
+                    did_work, result = True, f"Error: {objection}"  # The check counts its own tries.
                 if not isinstance(result, str):
                     return result
             except Rejected as error:
@@ -144,9 +145,9 @@ class Agent:
         if problem or call.arguments is None:
             raise Rejected(problem) if call.name == REPORT else ToolError(f"Nothing was run: {problem}.")
         if tool.ends:
-            return await tool.call(call.arguments, self.tools)
+            return await tool.call(call.arguments, self.tool_ctx)
         self.ctx.transcript.step(one_line(f"{call.name} {call.text}", 80))
-        return await tool.call(tool.checked(call.arguments), self.tools)
+        return await tool.call(tool.checked(call.arguments), self.tool_ctx)
 
     def _give(self, call: ToolCall, output: str) -> None:
         output = masked(output, self.ctx.secrets).encode(errors="replace").decode()
@@ -154,7 +155,7 @@ class Agent:
         self.add(ToolResult(call.id, output if output.strip() else "(no output)", call.name))
 
     async def _end_with(self, text: str) -> Outcome | None:
-        if self.tools.subagents and self.tools.subagents.working():
+        if self.tool_ctx.subagents and self.tool_ctx.subagents.working():
             await self.ctx.inbox.wait(self.ctx.slot)
         if self.ctx.inbox.messages:
             return None
@@ -190,8 +191,8 @@ class Agent:
         return None
 
     async def _dismiss_subagents(self) -> None:
-        if self.tools.subagents:
-            await self.tools.subagents.dismiss()
+        if self.tool_ctx.subagents:
+            await self.tool_ctx.subagents.dismiss()
 
 
 def remember(history: list[Turn], message: Message) -> None:
@@ -200,7 +201,7 @@ def remember(history: list[Turn], message: Message) -> None:
         shorten(history)
     elif isinstance(message, UserMessage) and history and isinstance(last := history[-1], UserMessage):
         history[-1] = UserMessage(f"{last.text}\n\n{message.text}", last.shared)  # Some chat templates reject two.
-    elif not isinstance(message, Note):
+    elif not isinstance(message, Note) and not (isinstance(message, Reply) and message.refusal):
         history.append(message)
 
 

@@ -45,13 +45,13 @@ class Subagents:
         """`turns` is how much of this conversation the child sees, and None is all of it. Gives the child's name."""
         parent, ctx = self._agent, self._agent.ctx
         try:
-            task = replace(parent.config.child_task(role_name), attachments=parent.tools.task.attachments)
+            task = replace(parent.config.child_task(role_name), attachments=parent.tool_ctx.task.attachments)
             name, slot = self._free_name(asked_name, task.role), Slot(ctx.slot.slots, ctx.slot.rank, ctx.slot.deadline)
             own = replace(ctx, transcript=ctx.transcript.child(name), slot=slot, inbox=Inbox(), checker=None)
             agent = await self._worker.agent(task, own, parent.turns)
         except Refused as error:
             raise ToolError(str(error)) from None
-        if family := agent.tools.subagents:
+        if family := agent.tool_ctx.subagents:
             family._parent, family._name = self, name
         agent.add(Note(f"Started as {task.role.name}, {task.role.options.sandbox_mode}."))
         # The parent's last reply is left out: its calls have no results yet.

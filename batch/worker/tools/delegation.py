@@ -45,7 +45,7 @@ async def list_agents(arguments: Json, ctx: ToolContext) -> str:
     lines = []
     for name, child in _subagents(ctx).children.items():
         state = "closed" if child.closed else "working" if child.is_working else "idle"
-        lines.append(f"{name} ({child.agent.tools.task.role.name}): {state}")
+        lines.append(f"{name} ({child.agent.tool_ctx.task.role.name}): {state}")
     return "\n".join(lines) or "You have started no agent."
 
 
