@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from batch.core.errors import Refused
 from batch.llm.local import is_local, model_file, serve
-from batch.llm.local.child import CONTEXT_TOKENS, REPLY_TOKENS
+from batch.llm.local.child import CONTEXT_TOKENS
 from batch.llm.local.files import FILE_NAME, REPOSITORY
 
 runs_the_model = pytest.mark.xdist_group("model")
@@ -187,9 +187,11 @@ def test_sampling_is_greedy_and_a_shared_prefix_is_cached(client):
 
 
 @runs_the_model
-def test_a_reply_that_would_never_end_is_cut(client):
-    reply = ask(client, "Count upwards.", extra_body={"ignore_eos": True})
-    assert (reply.choices[0].finish_reason, reply.usage.completion_tokens) == ("length", REPLY_TOKENS)
+def test_a_reply_that_would_never_end_is_cut(monkeypatch):
+    monkeypatch.setattr("batch.llm.local.server.REPLY_TOKENS", 32)
+    with serve("local", 1, quiet) as server:
+        reply = ask(connect(server.base_url, server.api_key), "Count upwards.", extra_body={"ignore_eos": True})
+    assert (reply.choices[0].finish_reason, reply.usage.completion_tokens) == ("length", 32)
 
 
 @runs_the_model

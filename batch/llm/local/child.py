@@ -7,12 +7,11 @@ import threading
 from typing import Any
 
 CONTEXT_TOKENS = 16_384
-REPLY_TOKENS = 1_024
 PROMPT_CACHE_MIB = 512
 LOG_ERRORS_ONLY = 1
 
 
-def _start(path: str, api_key: str, slots: int) -> Any:
+def _start(path: str, api_key: str, slots: int, reply_tokens: int) -> Any:
     # Threads that spin while they wait are three times slower once a worker's command competes for a core.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     import xllamacpp
@@ -28,7 +27,7 @@ def _start(path: str, api_key: str, slots: int) -> Any:
     params.use_jinja = True
     params.n_parallel = slots
     params.n_ctx = CONTEXT_TOKENS * slots
-    params.n_predict = REPLY_TOKENS
+    params.n_predict = reply_tokens
     params.cache_ram_mib = PROMPT_CACHE_MIB
     params.sampling.temp = 0.0
     return xllamacpp.Server(params)

@@ -16,6 +16,7 @@ from batch.llm.local.files import model_file
 
 # Each slot holds a whole context in memory. Further requests wait in the server's queue.
 MAX_SLOTS = 2
+REPLY_TOKENS = 1_024
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def serve(model: str, slots: int, say: Callable[[str], None]) -> Iterator[LocalS
     path = model_file(model, say)
     say(f"Starting the local model {path.name}.")
     api_key = secrets.token_urlsafe(32)
-    settings = {"path": str(path), "api_key": api_key, "slots": min(slots, MAX_SLOTS)}
+    settings = {"path": str(path), "api_key": api_key, "slots": min(slots, MAX_SLOTS), "reply_tokens": REPLY_TOKENS}
     with tempfile.TemporaryFile() as log, _spawn(log) as child:
         try:
             assert child.stdin and child.stdout
