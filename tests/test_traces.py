@@ -101,3 +101,12 @@ def test_a_change_is_taken_out_from_among_later_ones(before, after, now, back):
 def test_a_change_whose_lines_have_changed_is_not(after, now):
     with pytest.raises(Overlap):
         taken_back(file("a\n"), file(after), file(now))
+
+
+def test_an_edit_comes_back_reformatted_in_the_place_of_a_line_much_like_it():
+    start, edited = file(BASE + NOTES[0]), file(BASE + NOTES[0] + NOTES[1])
+    versions = Version.of(start), Version.of(edited)
+    edits = [Edit(1, 1, ".", *versions), Edit(2, 1, ".", *reversed(versions), undoes=[1])]
+    stored = {each.digest: each for each in (start, edited)}.get
+    assert standing(edits, ".", file(BASE + "  " + NOTES[1]), stored) == {1}
+    assert standing(edits, ".", file(BASE + "  " + NOTES[2]), stored) == set()

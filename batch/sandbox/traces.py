@@ -51,6 +51,11 @@ class _Difference:
         old, new = _phrases(self.removed.elements()), _phrases(self.added.elements())
         return _Difference(_pairs_if_any(old - new), _pairs_if_any(new - old))
 
+    @cached_property
+    def unspaced(self) -> "_Difference":
+        old, new = (Counter(b"".join(line.split()) for line in bag.elements()) for bag in (self.removed, self.added))
+        return _Difference(old - new, new - old)
+
     def reversed(self) -> "_Difference":
         return _Difference(self.added, self.removed)
 
@@ -86,6 +91,13 @@ class _Change:
     def __init__(self, old: Sequence[bytes], new: Sequence[bytes]) -> None:
         then, self._now = (_phrases([b"".join(lines)]) for lines in (old, new))
         self._lines, self._words = _between(old, new), _Difference(then - self._now, self._now - then)
+        self._unspaced = self._lines.unspaced
+
+    def brings_back(self, undoing: _Difference) -> bool:
+        """Words alone may not show it, if a line much like the edit's went away in the same change."""
+        lines, ours = undoing.unspaced, self._unspaced
+        whole = min(_share(lines.added, ours.removed), _share(lines.removed, ours.added)) == 1
+        return (whole and any(map(_WORD.search, lines.removed))) or self.reverses(undoing) == 1
 
     def reverses(self, edit: _Difference) -> float:
         """How much of it, from 0 to 1."""
@@ -100,7 +112,7 @@ class _Change:
         return max(by_words, min(lines_gone, lines_back)) if edit.removed else by_words
 
     def use_up(self, edit: _Difference) -> None:
-        for ours, theirs in ((edit, self._lines), (edit.words, self._words)):
+        for ours, theirs in ((edit, self._lines), (edit.words, self._words), (edit.unspaced, self._unspaced)):
             theirs.removed.subtract(ours.added)
             theirs.added.subtract(ours.removed)
 
@@ -134,7 +146,9 @@ class _Judge:
         flipped = 0
         # The best match first, and it uses up its evidence: many rows may have added much the same line.
         for bits, difference in sorted(suspects, key=lambda each: -change.reverses(each[1])):
-            if bits & ~flipped and change.reverses(difference) >= (_SURE if bits & live else 1):
+            if bits & ~flipped and (
+                change.reverses(difference) >= _SURE if bits & live else change.brings_back(difference)
+            ):
                 flipped |= bits
                 change.use_up(difference)
         return live ^ flipped
