@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import orjson
@@ -220,7 +220,7 @@ class RowRunner:
             prompt, attachments = spec.prompt(cells), dict[str, bytes]()
             if spec.prepare or running.setup is not _NO_SETUP:
                 prompt = "\n\n".join([prompt, *await context_for(spec, cells, running.setup, ctx, attachments)])
-            outcome = await self._worker.run(replace(plan.tasks[spec], prompt=prompt, attachments=attachments), ctx)
+            outcome = await self._worker.run(plan.tasks[spec].with_prompt(prompt, attachments), ctx)
         finally:
             running.inbox = None
         if acceptance and isinstance(outcome, Completed):

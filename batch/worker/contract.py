@@ -32,6 +32,10 @@ class Task:
     tools: tuple["Tool", ...] | None = ()  # Beside its role's. None: it has no tools at all.
     attachments: Mapping[str, bytes] = field(default_factory=dict)  # Texts that it can read as files.
 
+    def with_prompt(self, prompt: str, attachments: Mapping[str, bytes]) -> "Task":
+        """Many times quicker than `dataclasses.replace`, and every row needs it."""
+        return Task(prompt, self.role, self.schema, self.shared, self.depth, self.opening, self.tools, attachments)
+
 
 class Worker(Protocol):
     async def start(self, task: Task) -> Wording:
